@@ -1,0 +1,51 @@
+"""Refusals. Each class carries the stable code under which it reaches the user."""
+
+from typing import ClassVar
+
+
+class Refusal(Exception):
+    """A request that cannot be served; the message names the cause and the way out."""
+
+    code: ClassVar[str]
+
+
+class InvalidRequest(Refusal):
+    code = "invalid_request"
+
+
+class InvalidDataset(Refusal):
+    code = "invalid_dataset"
+
+
+class InvalidTheta(Refusal):
+    code = "invalid_theta"
+
+
+class InvalidExpression(Refusal):
+    code = "invalid_expression"
+
+    def __init__(self, detail: str, position: int | None = None) -> None:
+        super().__init__(detail)
+        self.position = position
+
+    def at(self, position: int, unit: str = "position") -> "InvalidExpression":
+        return InvalidExpression(f"at {unit} {position}: {self}", position)
+
+
+class TooLarge(Refusal):
+    code = "too_large"
+
+
+class DeadlineExceeded(Refusal):
+    code = "deadline"
+
+    def __init__(self, detail: str = "the work passed its timeout; raise `timeout` or ask for less") -> None:
+        super().__init__(detail)
+
+
+def quoted(value: object) -> str:
+    """A user's text or value as a message may show it: escaped and short."""
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "an object"
+    text = repr(value[:200] if isinstance(value, str) else value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
