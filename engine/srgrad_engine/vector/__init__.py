@@ -1,0 +1,1 @@
+"""Elementary functions on vectors of float64, written once as LLVM IR for both execution tiers."""

@@ -1,0 +1,22 @@
+"""Numbers held as the unevaluated sum of two floats, where 53 bits are too few."""
+
+from typing import NamedTuple
+
+from srgrad_engine.vector.lanes import Lanes, Operand
+
+
+class Pair(NamedTuple):
+    high: Lanes
+    low: Lanes
+
+
+def exact_sum(larger: Lanes, smaller: Lanes) -> Pair:
+    """Exact where |larger| ≥ |smaller| or `larger` is 0."""
+    high = larger + smaller
+    return Pair(high, (larger - high) + smaller)
+
+
+def product(left: Pair, high: Operand, low: Operand) -> Pair:
+    leading = left.high * high
+    error = left.high.fma(high, -leading)
+    return Pair(leading, left.high.fma(low, left.low.fma(high, error)))
