@@ -1,0 +1,1 @@
+"""The bridge to numba: how kernels are declared, cached and given raw memory."""

@@ -1,0 +1,62 @@
+"""The folder in which numba keeps compiled kernels between starts.
+
+numba misses edits to functions that a kernel inlines from other files, so the folder is named by a hash
+of all the kernel sources. It trusts what it loads, so each file is checked against a manifest first.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+_ENGINE = Path(__file__).parent.parent
+_KERNEL_PACKAGES = ("vector", "operators", "native", "compiler", "kernels", "fitting")
+
+
+@cache
+def _root() -> Path:
+    digest = hashlib.sha256(f"{version('numba')} {version('llvmlite')}".encode())
+    for package in _KERNEL_PACKAGES:
+        for source in sorted((_ENGINE / package).glob("*.py")):
+            digest.update(source.read_bytes())
+    root = Path(os.environ.get("SRGRAD_CACHE_DIR") or user_cache_path("srgrad")) / digest.hexdigest()[:16]
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=root).close()
+    except OSError as error:
+        raise OSError(
+            f"cannot keep compiled kernels in {root}; set SRGRAD_CACHE_DIR to a writable folder"
+        ) from error
+    return root
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {
+        str(file.relative_to(folder)): hashlib.sha256(file.read_bytes()).hexdigest()
+        for file in sorted(folder.rglob("*.nb[ic]"))
+    }
+
+
+@contextmanager
+def verified_folder(kernel: str) -> Iterator[Path]:
+    """One kernel's folder, emptied if it was damaged, and locked so that only one process compiles."""
+    folder = _root() / kernel
+    manifest = folder / "manifest.json"
+    with FileLock(folder.with_suffix(".lock")):
+        folder.mkdir(exist_ok=True)
+        found = _checksums(folder)
+        if not manifest.exists() or manifest.read_bytes() != json.dumps(found).encode():
+            for name in found:
+                (folder / name).unlink()
+            found = {}
+        yield folder
+        if (current := _checksums(folder)) != found:
+            manifest.write_text(json.dumps(current))

@@ -1,0 +1,103 @@
+"""Raw addresses in native code. Views made from them count no references and check no bounds."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic as numba_intrinsic
+
+from srgrad_engine.arrays import Floats, Ints
+from srgrad_engine.native.jit import inner
+
+_INT64 = ir.IntType(64)
+
+
+def intrinsic(typing: Callable[..., Any]) -> Callable[..., Any]:
+    """numba's decorator for a function whose body is LLVM IR."""
+    decorated: Callable[..., Any] = numba_intrinsic(typing)
+    return decorated
+
+
+@intrinsic
+def _pointer(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.int64), emit
+
+
+@intrinsic
+def address_in(_: Any, array: Any) -> Any:
+    """Where an array starts. numba frees an array after its last use by name: see `keep_alive`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, arguments[0]).data, _INT64)
+
+    return types.int64(array), emit
+
+
+@intrinsic
+def keep_alive(_: Any, value: Any) -> Any:
+    """A use of an array that does nothing, placed after the last use of its address."""
+    return types.none(value), lambda context, builder, signature, arguments: context.get_dummy_value()
+
+
+@intrinsic
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at an address with a tuple of 64-bit integers."""
+    count = len(arguments)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        function = builder.inttoptr(values[0], ir.FunctionType(_INT64, [_INT64] * count).as_pointer())
+        return builder.call(function, cgutils.unpack_tuple(builder, values[1], count))
+
+    return types.int64(types.int64, types.UniTuple(types.int64, count)), emit
+
+
+@intrinsic
+def now(_: Any) -> Any:
+    """The reading of `time.clock_gettime(time.CLOCK_MONOTONIC)`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        int32, double = ir.IntType(32), ir.DoubleType()
+        reading = cgutils.alloca_once(builder, ir.ArrayType(_INT64, 2))
+        kind = ir.FunctionType(int32, [int32, reading.type])
+        clock = cgutils.get_or_insert_function(builder.module, kind, "clock_gettime")
+        builder.call(clock, [int32(time.CLOCK_MONOTONIC), reading])
+        seconds, nanoseconds = cgutils.unpack_tuple(builder, builder.load(reading), 2)
+        fraction = builder.fmul(builder.sitofp(nanoseconds, double), double(1e-9))
+        return builder.fadd(builder.sitofp(seconds, double), fraction)
+
+    return types.float64(), emit
+
+
+@inner
+def ints_at(address: int, shape: Any) -> Ints:
+    view: Ints = numba.carray(_pointer(address), shape, np.int64)
+    return view
+
+
+@inner
+def floats_at(address: int, shape: Any) -> Floats:
+    view: Floats = numba.carray(_pointer(address), shape, np.float64)
+    return view
+
+
+@inner
+def copy_into(target: Floats, source: Floats) -> None:
+    """`target[:] = source`, which costs numba seconds to compile."""
+    for index in range(len(target)):
+        target[index] = source[index]
+
+
+@inner
+def all_finite(values: Floats) -> bool:
+    finite = True
+    for value in values:
+        finite &= bool(np.isfinite(value))
+    return finite

@@ -1,0 +1,178 @@
+"""Every operator, one entry each.
+
+An operator's code is its place in the table, and tree ids are hashes of codes: add entries at the end.
+"""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from srgrad_engine.operators.terms import LEAVES, Term, Value, op
+from srgrad_engine.vector import exponential, libm, logarithmic, piecewise, special, trigonometric
+from srgrad_engine.vector.lanes import Lanes
+
+Rule: TypeAlias = Callable[..., "tuple[Value | None, ...]"]
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """An instruction of the kernels.
+
+    `partials` takes the operands and the result f, and gives the derivative by each operand (None
+    for a step function's). `taken` says when an operand reaches the result at all: where it does not,
+    it contributes nothing, even if it is undefined there. `cost` is in cycles for eight rows.
+    """
+
+    name: str
+    value: Callable[..., Lanes]
+    partials: Rule | None = None
+    cost: int = 1
+    taken: Rule | None = None
+    public: bool = True
+
+
+@dataclass(frozen=True)
+class Composite:
+    """An operator written in terms of others, whose derivative follows from theirs."""
+
+    name: str
+    value: Callable[..., Value]
+    public: bool = True
+
+
+def _unit_circle(a: Term) -> Term:
+    """1 − a², without cancellation near ±1."""
+    return (1 - a) * (1 + a)
+
+
+def _bell(a: Term) -> Term:
+    return 2 / math.sqrt(math.pi) * op.exp(-op.square(a))
+
+
+def _power_partials(a: Term, b: Term, f: Term) -> tuple[Term, Term]:
+    # By the base: b·a^(b−1) and not b·f/a, which is 0/0 at a = 0. For b = 0 it is 0·∞ there, hence 0.
+    # By the exponent: at a = 0 with b > 0 it is 0·∞, hence 0. At a < 0 the logarithm makes it undefined.
+    return b * op.pow(a, b - 1), f * op.log(a)
+
+
+def _atan2_partials(y: Term, x: Term, f: Term) -> tuple[Term, Term]:
+    # Scaled so that x² + y² neither overflows nor underflows.
+    scale = op.max(abs(x), abs(y))
+    inverse = op.recip(scale * (op.square(x / scale) + op.square(y / scale)))
+    return x / scale * inverse, -(y / scale * inverse)
+
+
+def _digamma(a: Term) -> Term:
+    """The asymptotic series at a + 10, brought back by recurrence, and reflected for a < 0."""
+    x = op.where(a < 0, 1 - a, a)
+    z = op.square(op.recip(x + 10))
+    series: Value = 1 / 12
+    for coefficient in (-691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = z * series + coefficient
+    total = op.log(x + 10) - 0.5 / (x + 10) - z * series
+    for step in range(10):
+        total -= op.recip(x + step)
+    return total - op.where(a < 0, math.pi / op.tan(math.pi * (a - op.round(a))), 0)
+
+
+# fmt: off
+OPERATORS: tuple[Primitive | Composite, ...] = (
+    Primitive("add", lambda a, b: a + b, lambda a, b, f: (1, 1)),
+    Primitive("sub", lambda a, b: a - b, lambda a, b, f: (1, -1)),
+    Primitive("mul", lambda a, b: a * b, lambda a, b, f: (b, a)),
+    Primitive("div", lambda a, b: a / b, lambda a, b, f: (op.recip(b), -(op.recip(b) * f)), 9),
+    Primitive("pow", logarithmic.power, _power_partials, 90),
+    Primitive("neg", lambda a: -a, lambda a, f: (-1,)),
+    Primitive("abs", lambda a: abs(a), lambda a, f: (op.sign(a),)),
+    Primitive("square", lambda a: a * a, lambda a, f: (2 * a,)),
+    Primitive("recip", lambda a: 1 / a, lambda a, f: (-(f * f),), 9),
+    Primitive("sqrt", Lanes.sqrt, lambda a, f: (0.5 * op.recip(f),), 17),
+    Primitive("cbrt", logarithmic.cbrt, lambda a, f: (1 / 3 * op.recip(op.square(f)),), 70),
+    Primitive("exp", exponential.exp, lambda a, f: (f,), 20),
+    Primitive("expm1", exponential.expm1, lambda a, f: (op.exp(a),), 25),
+    Primitive("log", logarithmic.log, lambda a, f: (op.recip(a),), 22),
+    Primitive("log2", logarithmic.log2, lambda a, f: (1 / math.log(2) * op.recip(a),), 50),
+    Primitive("log10", logarithmic.log10, lambda a, f: (1 / math.log(10) * op.recip(a),), 50),
+    Primitive("log1p", logarithmic.log1p, lambda a, f: (op.recip(1 + a),), 32),
+    Primitive("sin", trigonometric.sin, lambda a, f: (op.cos(a),), 24),
+    Primitive("cos", trigonometric.cos, lambda a, f: (-op.sin(a),), 24),
+    Primitive("tan", trigonometric.tan, lambda a, f: (1 + op.square(f),), 28),
+    Primitive("asin", trigonometric.asin, lambda a, f: (op.recip(op.sqrt(_unit_circle(a))),), 50),
+    Primitive("acos", trigonometric.acos, lambda a, f: (-op.recip(op.sqrt(_unit_circle(a))),), 50),
+    Primitive("atan", trigonometric.atan, lambda a, f: (op.recip(1 + op.square(a)),), 35),
+    Primitive("atan2", trigonometric.atan2, _atan2_partials, 35),
+    Primitive("sinh", exponential.sinh, lambda a, f: (op.cosh(a),), 35),
+    Primitive("cosh", exponential.cosh, lambda a, f: (op.sinh(a),), 25),
+    # 1 − tanh² would cancel to 0 from |a| = 19.
+    Primitive("tanh", exponential.tanh, lambda a, f: (op.square(op.recip(op.cosh(a))),), 30),
+    Primitive("asinh", logarithmic.asinh, lambda a, f: (op.recip(op.hypot1(a)),), 60),
+    Primitive("acosh", logarithmic.acosh, lambda a, f: (op.recip(op.sqrt(a - 1) * op.sqrt(a + 1)),), 50),
+    Primitive("atanh", logarithmic.atanh, lambda a, f: (op.recip(_unit_circle(a)),), 45),
+    Primitive("erf", special.erf, lambda a, f: (_bell(a),), 80),
+    Primitive("erfc", special.erfc, lambda a, f: (-_bell(a),), 80),
+    Primitive("sigmoid", exponential.sigmoid, lambda a, f: (f * op.sigmoid(-a),), 25),
+    Primitive("softplus", logarithmic.softplus, lambda a, f: (op.sigmoid(a),), 55),
+    Primitive("gamma", lambda a: libm.each("tgamma", a), lambda a, f: (f * _digamma(a),), 1500),
+    Primitive("lgamma", lambda a: libm.each("lgamma", a), lambda a, f: (_digamma(a),), 600),
+    Primitive("mod", piecewise.mod, lambda a, b, f: (1, -op.round((a - f) / b)), 300),
+    Primitive("sign", piecewise.sign),
+    Primitive("floor", lambda a: a.intrinsic("floor")),
+    Primitive("ceil", lambda a: a.intrinsic("ceil")),
+    Primitive("round", lambda a: a.intrinsic("rint")),
+    Primitive("lt", lambda a, b: (a < b).pick(1, 0)),
+    Primitive("le", lambda a, b: (a <= b).pick(1, 0)),
+    Primitive("gt", lambda a, b: (a > b).pick(1, 0)),
+    Primitive("ge", lambda a, b: (a >= b).pick(1, 0)),
+    Primitive("eq", lambda a, b: a.equals(b).pick(1, 0)),
+    Primitive("ne", lambda a, b: a.equals(b).pick(0, 1)),
+    Primitive("min", piecewise.minimum, lambda a, b, f: (1, 1), taken=lambda a, b, f: (a <= b, a > b)),
+    Primitive("max", piecewise.maximum, lambda a, b, f: (1, 1), taken=lambda a, b, f: (a >= b, a < b)),
+    Primitive("where", piecewise.where, lambda c, a, b, f: (None, 1, 1),
+              taken=lambda c, a, b, f: (None, op.ne(c, 0), op.eq(c, 0))),
+    Primitive("hypot1", logarithmic.hypot1, lambda a, f: (op.recip(f) * a,), 18, public=False),
+    Primitive("chain", piecewise.chain, lambda a, b, f: (b, a), 2, public=False),
+
+    Composite("id", lambda a: a),
+    Composite("cube", lambda a: op.pow(a, 3)),
+    Composite("sqrtabs", lambda a: op.sqrt(abs(a))),
+    Composite("logabs", lambda a: op.log(abs(a))),
+    Composite("powabs", lambda a, b: op.pow(abs(a), b)),
+    Composite("aq", lambda a, b: a / op.hypot1(b)),
+    # A tie takes the first operand, so the slope at 0 is 0.
+    Composite("relu", lambda a: op.max(0, a)),
+    Composite("exp2", lambda a: op.pow(2, a)),
+    Composite("cot", lambda a: op.recip(op.tan(a))),
+    Composite("sec", lambda a: op.recip(op.cos(a))),
+    Composite("csc", lambda a: op.recip(op.sin(a))),
+    Composite("rem", lambda a, b: op.where(a < 0, -op.mod(-a, abs(b)), op.mod(a, abs(b)))),
+    Composite("heaviside", lambda a: (op.sign(a) + 1) * 0.5),
+    Composite("and", lambda a, b: op.ne(a, 0) * op.ne(b, 0)),
+    Composite("or", lambda a, b: op.max(op.ne(a, 0), op.ne(b, 0))),
+    Composite("not", lambda a: op.eq(a, 0)),
+    # One (value, condition) pair of SymPy's Piecewise, and the pairs after it.
+    Composite("piece", lambda a, c, rest: op.where(c, a, rest)),
+
+    # Other tools' own meanings, which their dialects select.
+    Composite("gplearn_div", lambda a, b: op.where(abs(b) > 0.001, a / b, 1)),
+    Composite("gplearn_inv", lambda a: op.where(abs(a) > 0.001, op.recip(a), 0)),
+    Composite("gplearn_log", lambda a: op.where(abs(a) > 0.001, op.logabs(a), 0)),
+    Composite("protected_div", lambda a, b: op.where(op.eq(b, 0), 1, a / b)),
+    Composite("safe_log", lambda a: op.where(a > 0, op.log(a), math.nan)),
+    Composite("safe_log2", lambda a: op.where(a > 0, op.log2(a), math.nan)),
+    Composite("safe_log10", lambda a: op.where(a > 0, op.log10(a), math.nan)),
+    Composite("safe_log1p", lambda a: op.where(a > -1, op.log1p(a), math.nan)),
+    Composite("safe_pow", lambda a, b: op.where(op.eq(a, 0) * (b < 0), math.nan, op.pow(a, b))),
+    Composite("safe_gamma", lambda a: op.where(abs(op.gamma(a)) < math.inf, op.gamma(a), math.nan)),
+    Composite("atanh_clip", lambda a: op.atanh(op.mod(a + 1, 2) - 1)),
+    Composite("cond", lambda a, b: op.where(a > 0, b, 0)),
+    Composite("positive_and", lambda a, b: (a > 0) * (b > 0)),
+    Composite("positive_or", lambda a, b: op.max(a > 0, b > 0)),
+)
+# fmt: on
+
+BY_CODE = dict(enumerate(OPERATORS, LEAVES))
+CODES = {operator.name: code for code, operator in BY_CODE.items()}
+ARITIES = [0] * LEAVES + [len(inspect.signature(operator.value).parameters) for operator in OPERATORS]
+PRIMITIVES = {code: operator for code, operator in BY_CODE.items() if isinstance(operator, Primitive)}

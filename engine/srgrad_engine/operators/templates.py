@@ -1,0 +1,53 @@
+"""The operator table as arrays, so that the native compiler needs to know no operator.
+
+A template is a stretch of TEMPLATES that holds primitives only. Its holes 0 to 2 are the operands and
+hole 3 is the result. An empty stretch means that there is no rule.
+"""
+
+import numpy as np
+
+from srgrad_engine.arrays import Ints, Tape
+from srgrad_engine.operators.table import ARITIES, BY_CODE, CODES, PRIMITIVES, Composite
+from srgrad_engine.operators.terms import HOLE, Term, Value, as_term, leaf
+
+RESULT = 3
+
+
+def _postfix(term: Term) -> list[tuple[int, float]]:
+    if isinstance(term.head, int):
+        return [(term.head, term.payload)]
+    code = CODES[term.head]
+    operator = BY_CODE[code]
+    if isinstance(operator, Composite):
+        return _postfix(as_term(operator.value(*term.operands)))
+    return [*(node for operand in term.operands for node in _postfix(operand)), (code, 0)]
+
+
+def tape_of(term: Term) -> Tape:
+    return np.array(_postfix(term), np.float64)
+
+
+def _trace() -> tuple[Tape, Ints, Ints, Ints]:
+    nodes: list[tuple[int, float]] = []
+    bodies = np.zeros((len(ARITIES), 2), np.int64)
+    partials, taken = np.zeros((2, len(ARITIES), 3, 2), np.int64)
+
+    def record(value: "Value | None") -> tuple[int, int]:
+        start = len(nodes)
+        if value is not None:
+            nodes.extend(_postfix(as_term(value)))
+        return start, len(nodes)
+
+    for code, operator in BY_CODE.items():
+        holes = tuple(leaf(HOLE, index) for index in range(ARITIES[code]))
+        bodies[code] = record(Term(operator.name, holes))
+        if not isinstance(operator, Composite):
+            for spans, rule in ((partials, operator.partials), (taken, operator.taken)):
+                if rule:
+                    spans[code, : len(holes)] = [record(value) for value in rule(*holes, leaf(HOLE, RESULT))]
+    return np.array(nodes, np.float64), bodies, partials, taken
+
+
+TEMPLATES, BODY, PARTIAL, TAKEN = _trace()
+ARITY = np.array(ARITIES, np.int64)
+COST = np.array([PRIMITIVES[code].cost if code in PRIMITIVES else 0 for code in range(len(ARITIES))])
