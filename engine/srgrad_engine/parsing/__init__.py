@@ -1,0 +1,1 @@
+"""From text, nested trees and postfix lists to tapes, and back to text."""

@@ -1,0 +1,101 @@
+"""Expressions that arrive as JSON: nested trees and flat postfix lists."""
+
+import math
+import sys
+from typing import Any
+
+from srgrad_engine.errors import InvalidExpression, quoted
+from srgrad_engine.operators.table import ARITIES
+from srgrad_engine.operators.terms import PARAM, VAR
+from srgrad_engine.parsing.dialects import VARIADIC
+from srgrad_engine.parsing.postfix import Postfix, check_operands
+from srgrad_engine.parsing.vocabulary import Leaf
+
+_SHAPES = 'a node is {"op", "args"}, {"param": index}, {"var": position or name} or {"const": number}'
+
+
+class _Pending(int):
+    """An operator whose operands have been read."""
+
+
+def read_nested(root: object, out: Postfix) -> None:
+    waiting = [root]
+    while waiting:
+        out.check_size(max(len(out.flat) // 2, len(waiting)))
+        node = waiting.pop()
+        if isinstance(node, _Pending):
+            out.operator(int(node))
+        elif isinstance(node, dict) and node.keys() == {"op", "args"}:
+            name, operands = node["op"], node["args"]
+            if not isinstance(name, str) or not isinstance(operands, list):
+                raise InvalidExpression('"op" takes an operator\'s name, and "args" a list of nodes')
+            code = _operator(name, out) or out.function(name)
+            check_operands(code, len(operands))
+            out.check_size(len(operands))
+            for place in reversed(range(len(operands))):
+                if place == len(operands) - 1 or (place and code in VARIADIC):
+                    waiting.append(_Pending(code))
+                waiting.append(operands[place])
+        else:
+            _leaf(node, out)
+
+
+def read_postfix(tokens: list[Any], out: Postfix) -> None:
+    out.check_size(len(tokens))
+    depth = 0
+    for index, token in enumerate(tokens):
+        try:
+            code = _operator(token, out) if isinstance(token, str) else None
+            if code is None:
+                _leaf(token, out)
+                depth += 1
+                continue
+            if token in out.vocabulary.schema.features or out.vocabulary.declares(token):
+                raise InvalidExpression(
+                    f'{quoted(token)} is both a name and an operator; write {{"var": "{token}"}} for a column,'
+                    f' "t0" and so on for a parameter, or "np.{token}" for the operator'
+                )
+            check_operands(code, min(depth, ARITIES[code]))
+            out.operator(code)
+            depth -= ARITIES[code] - 1
+        except InvalidExpression as error:
+            raise error.at(index, "token") from None
+    if depth != 1:
+        raise InvalidExpression(f"a postfix list must leave one value; this leaves {depth}", len(tokens))
+
+
+def _operator(name: str, out: Postfix) -> int | None:
+    """A column such as `Gamma` or `ID` is not an operator merely because case is ignored."""
+    vocabulary = out.vocabulary
+    if name in vocabulary.dialect.infix:
+        return vocabulary.dialect.infix[name][2]
+    if name in vocabulary.schema.columns or vocabulary.declares(name):
+        return vocabulary.dialect.functions.get(name)
+    return vocabulary.dialect.function(name)
+
+
+def _leaf(node: object, out: Postfix) -> None:
+    vocabulary = out.vocabulary
+    kind, value = next(iter(node.items())) if isinstance(node, dict) and len(node) == 1 else (None, node)
+    if isinstance(value, str) and kind is None:
+        out.flat += vocabulary.known.get(value) or vocabulary.resolve(value)
+    elif isinstance(value, str) and kind == "var":
+        is_column = value in vocabulary.schema.columns
+        out.flat += vocabulary.column(value) if is_column else _named(value, VAR, out)
+    elif isinstance(value, str) and kind == "param":
+        out.flat += _named(value, PARAM, out)
+    elif type(value) is int and kind == "var":
+        out.flat += vocabulary.position(value, f"var {quoted(value)}")
+    elif type(value) is int and kind == "param" and value >= 0:
+        out.flat += vocabulary.parameter(value)
+    elif isinstance(value, int | float) and not isinstance(value, bool) and kind in (None, "const"):
+        out.number(float(value) if abs(value) <= sys.float_info.max else math.inf, isinstance(value, float))
+    else:
+        raise InvalidExpression(f"cannot read {quoted(value)}: {_SHAPES}")
+
+
+def _named(name: str, code: int, out: Postfix) -> Leaf:
+    leaf = out.vocabulary.resolve(name)
+    if leaf[0] != code:
+        raise InvalidExpression(f"{quoted(name)} is not a {'feature' if code == VAR else 'parameter'}")
+    return leaf

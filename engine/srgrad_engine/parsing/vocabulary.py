@@ -1,0 +1,168 @@
+"""What each name in an expression stands for. Where a name could mean two things, it is refused."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from srgrad_engine.errors import InvalidExpression, InvalidRequest, TooLarge, quoted
+from srgrad_engine.operators.terms import CONST, PARAM, VAR
+from srgrad_engine.parsing.dialects import DIALECTS, without_module
+from srgrad_engine.schema import Schema
+
+Leaf: TypeAlias = tuple[int, float]
+
+CONSTANTS = {"pi": math.pi, "π": math.pi, "E": math.e, "ℯ": math.e, "True": 1.0, "False": 0.0}
+_MODULE_CONSTANTS = {"pi": math.pi, "e": math.e, "E": math.e}
+PARAMETER = re.compile(r"t([0-9]{1,30})|(?:t|theta|params)\s*\[\s*([0-9]{1,30})\s*\]")
+_NUMPY_COLUMN = re.compile(r"[xX]\s*\[\s*:\s*,\s*([0-9]{1,30})\s*\]")
+_SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
+_REMEMBERED = 2048
+
+
+@dataclass(frozen=True)
+class ExpressionLimits:
+    nodes: int = 20_000
+    parameters: int = 1_000
+
+
+def backticked(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A hint to append to a message, or nothing."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name[:100].lower(), by_lower, n=1)
+    return f"; did you mean {quoted(by_lower[matches[0]])}?" if matches else ""
+
+
+class Vocabulary:
+    """The names of one dataset, in one dialect. `keywords` are those of a custom loss."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        limits: ExpressionLimits,
+        dialect: str | None = None,
+        variables: str | None = None,
+        parameters: Sequence[str] = (),
+        keywords: Mapping[str, Leaf] | None = None,
+    ) -> None:
+        self.schema, self.limits, self.dialect = schema, limits, DIALECTS[dialect]
+        self.declared = len(parameters)
+        self._variables = variables
+        # A tool's text may use positions where the columns have its names; our own notation never does.
+        self._names_rule = dialect is None and variables != "positions"
+        self._position = re.compile(self.dialect.variable + "([0-9]{1,30})")
+        self._keywords = dict(keywords or {})
+        self._parameters = {name: index for index, name in enumerate(parameters)}
+        if parameters:
+            self.parameter(len(parameters) - 1)
+        if len(self._parameters) < len(parameters):
+            raise InvalidRequest("`parameters` lists a name twice")
+        # Names already resolved, which the parsers look up first.
+        self.known: dict[str, Leaf] = {}
+
+    def resolve(self, name: str) -> Leaf:
+        leaf = self._resolve(name)
+        if len(self.known) < _REMEMBERED and len(name) < 100:
+            self.known[name] = leaf
+        return leaf
+
+    def declares(self, name: str) -> bool:
+        return name in self._parameters
+
+    def parameter(self, index: int) -> Leaf:
+        if index >= self.limits.parameters:
+            raise TooLarge(f"an expression may have {self.limits.parameters:,} parameters; this needs more")
+        return PARAM, index
+
+    def position(self, index: int, spelling: str) -> Leaf:
+        count = len(self.schema.features)
+        if not 0 <= index < count:
+            variable, first = self.dialect.variable, self.dialect.first
+            span = f"{variable}{first} to {variable}{first + count - 1}" if count else "none"
+            raise InvalidExpression(f"{spelling} is not the position of a feature; the positions are {span}")
+        return VAR, index
+
+    def column(self, name: str) -> Leaf:
+        schema = self.schema
+        column = schema.columns.get(name)
+        if column is None:
+            features = ", ".join(map(quoted, schema.features[:10])) + ", ..." * (len(schema.features) > 10)
+            hint = nearest(name, [*schema.features, *self._parameters, *self._keywords, "pi"])
+            advice = f"; the features are {features or 'none'}, and a parameter is t0, t1, ... or listed in `parameters`"
+            raise InvalidExpression(f"unknown name {quoted(name)}{hint or advice}")
+        if column < len(schema.features):
+            return VAR, column
+        if name == schema.target:
+            instead = "write target" if self._keywords else "a model may use only the features"
+            raise InvalidExpression(f"{quoted(name)} is the target; {instead}")
+        raise InvalidExpression(
+            f"column {quoted(name)} is not a feature; register it in `features` to use it"
+        )
+
+    def _resolve(self, name: str) -> Leaf:
+        if len(name) > 1 and name[0] == name[-1] == "`":
+            return self.column(name[1:-1].replace("``", "`"))
+        is_column = name in self.schema.columns
+        if name in self._keywords:
+            if name in self.schema.features:
+                raise InvalidExpression(
+                    f"{name} is both a feature and a name of the loss; write {backticked(name)} for the"
+                    f" feature or loss.{name} for the other"
+                )
+            return self._keywords[name]
+        index = self._parameter_index(name)
+        if index is not None:
+            if is_column:
+                raise InvalidExpression(
+                    f"{name} is both a column and a parameter; write {backticked(name)} for the column"
+                    f" or t[{index}] for the parameter"
+                )
+            return self.parameter(index)
+        if not is_column and name != (plain := name.translate(_SUBSCRIPTS)):
+            return self._resolve(plain)
+        if (position := self._positional(name)) is not None and self._variables != "names":
+            return self._position_or_column(name, position)
+        if not is_column:
+            if match := _NUMPY_COLUMN.fullmatch(name):
+                return self.position(int(match[1]), name)
+            constants = CONSTANTS if without_module(name) == name else _MODULE_CONSTANTS
+            if (value := constants.get(without_module(name))) is not None:
+                return CONST, value
+        return self.column(name)
+
+    def _parameter_index(self, name: str) -> int | None:
+        if name in self._parameters:
+            return self._parameters[name]
+        match = PARAMETER.fullmatch(name)
+        return int(match[1] or match[2]) if match else None
+
+    def _positional(self, name: str) -> int | None:
+        match = self._position.fullmatch(name)
+        return int(match[1]) - self.dialect.first if match else None
+
+    def _position_or_column(self, name: str, position: int) -> Leaf:
+        features = self.schema.features
+        in_range = 0 <= position < len(features)
+        if self._variables == "positions":
+            return self.position(position, name)
+        if name in self.schema.columns:
+            if self._names_rule or not in_range or features[position] == name:
+                return self.column(name)
+            raise InvalidExpression(
+                f"{name} could be the column of that name or the feature at that position,"
+                f' {quoted(features[position])}; set "variables" to "names" or "positions"'
+            )
+        for place, feature in enumerate(features):
+            if self._positional(feature) not in (None, place):
+                instead = f'write {backticked(features[position])} or set "variables": "positions"'
+                raise InvalidExpression(
+                    f"there is no column {name}, and it is not read as a position because names such as"
+                    f" {feature} are numbered otherwise; {instead if in_range else 'use a feature name'}"
+                )
+        return self.position(position, name)
