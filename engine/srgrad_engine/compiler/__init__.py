@@ -1,0 +1,1 @@
+"""From a tape to a register program: canonical order, graph, derivatives, lowering."""

@@ -1,0 +1,125 @@
+"""Reverse-mode differentiation, as a transformation that adds nodes to the graph.
+
+An adjoint is three nodes, and stands for value·factor on the rows where the mask holds, and 0 elsewhere.
+
+- The mask carries which branches of `where`, `min` and `max` were taken. Multiplying by 0 would not do,
+  because a branch that was not taken may be NaN.
+- The factor collects what does not depend on the row, so that it multiplies a sum once, not every row.
+  Only a fast sweep uses it. A careful sweep follows the chain rule literally, with 0·∞ = 0.
+"""
+
+import numpy as np
+
+from srgrad_engine.arrays import Flags, Ints
+from srgrad_engine.compiler.graph import (
+    ADD,
+    CHAIN,
+    DEPENDS,
+    MAX,
+    MUL,
+    NEG,
+    NONE,
+    ON_ROW,
+    ON_THETA,
+    ONE,
+    OP,
+    OPERAND,
+    WHERE,
+    ZERO,
+    apply,
+    constant,
+    instantiate,
+    new_holes,
+)
+from srgrad_engine.native.jit import inner
+from srgrad_engine.operators.templates import ARITY, PARTIAL, RESULT, TAKEN
+
+_VALUE, _FACTOR, _MASK = range(3)
+
+
+@inner
+def differentiate(graph: Ints, root: int, leaf: int, limit: int, careful: bool) -> Ints:
+    """Rows of (index, value, factor): the root's derivative by each `leaf` with an index below `limit`."""
+    varies = _varying(graph, root, leaf, limit)
+    adjoints = np.zeros((root + 1, 3), np.int64)
+    adjoints[root, _VALUE] = adjoints[root, _FACTOR] = adjoints[root, _MASK] = ONE
+    derivatives = np.empty((root + 1, 3), np.int64)
+    found = 0
+    holes = new_holes()
+    for node in range(root, ZERO, -1):
+        op = graph[node, OP]
+        value, factor, mask = adjoints[node, _VALUE], adjoints[node, _FACTOR], adjoints[node, _MASK]
+        if value == NONE or not varies[node]:
+            continue
+        if op == leaf:
+            derivatives[found, 0] = graph[node, OPERAND]
+            derivatives[found, 1], derivatives[found, 2] = _masked(graph, value, mask), factor
+            found += 1
+        holes[0], holes[1], holes[2], holes[RESULT] = graph[node, 1], graph[node, 2], graph[node, 3], node
+        for place in range(ARITY[op]):
+            operand = holes[place]
+            start, stop = PARTIAL[op, place, 0], PARTIAL[op, place, 1]
+            if start == stop or not varies[operand]:
+                continue
+            partial = instantiate(graph, start, stop, holes, CHAIN if careful else MUL)
+            if careful:
+                product, scale = apply(graph, CHAIN, value, partial, NONE), ONE
+            else:
+                product, scale = _hoisted_product(graph, value, factor, partial)
+            reached = mask
+            start, stop = TAKEN[op, place, 0], TAKEN[op, place, 1]
+            if start != stop:
+                reached = apply(graph, MUL, mask, instantiate(graph, start, stop, holes, MUL), NONE)
+            _accumulate(graph, adjoints[operand], product, scale, reached)
+    return derivatives[:found]
+
+
+@inner
+def _varying(graph: Ints, root: int, leaf: int, limit: int) -> Flags:
+    varies = np.zeros(root + 1, np.bool_)
+    for node in range(ONE, root + 1):
+        op = graph[node, OP]
+        varies[node] = op == leaf and graph[node, OPERAND] < limit
+        for place in range(ARITY[op]):
+            if PARTIAL[op, place, 0] != PARTIAL[op, place, 1] and varies[graph[node, OPERAND + place]]:
+                varies[node] = True
+    return varies
+
+
+@inner
+def _hoisted_product(graph: Ints, value: int, factor: int, partial: int) -> tuple[int, int]:
+    """value·factor·partial, with the partial's sign and scalar part moved to the factor."""
+    if graph[partial, OP] == NEG:
+        factor, partial = apply(graph, MUL, factor, constant(graph, -1.0), NONE), graph[partial, OPERAND]
+    first, second = partial, ONE
+    if graph[partial, OP] == MUL:
+        # The later operand first: for a/b that is 1/b, whose product with the adjoint both operands share.
+        later, earlier = graph[partial, OPERAND + 1], graph[partial, OPERAND]
+        by_row = graph[later, DEPENDS] & graph[earlier, DEPENDS] & ON_ROW
+        if not by_row or (graph[later, OP] != MUL and graph[partial, DEPENDS] & ON_THETA):
+            first, second = later, earlier
+    for part in (first, second):
+        if graph[part, DEPENDS] & ON_ROW:
+            value = apply(graph, MUL, value, part, NONE)
+        else:
+            factor = apply(graph, MUL, factor, part, NONE)
+    return value, factor
+
+
+@inner
+def _masked(graph: Ints, value: int, mask: int) -> int:
+    return value if mask == ONE else apply(graph, WHERE, mask, value, ZERO)
+
+
+@inner
+def _accumulate(graph: Ints, adjoint: Ints, value: int, factor: int, mask: int) -> None:
+    held, held_factor, held_mask = adjoint[_VALUE], adjoint[_FACTOR], adjoint[_MASK]
+    if held != NONE:
+        if factor != held_factor:
+            held = apply(graph, MUL, held, held_factor, NONE)
+            value, factor = apply(graph, MUL, value, factor, NONE), ONE
+        if mask != held_mask:
+            held, value = _masked(graph, held, held_mask), _masked(graph, value, mask)
+            mask = ONE if ONE in (mask, held_mask) else apply(graph, MAX, mask, held_mask, NONE)
+        value = apply(graph, ADD, held, value, NONE)
+    adjoint[_VALUE], adjoint[_FACTOR], adjoint[_MASK] = value, factor, mask

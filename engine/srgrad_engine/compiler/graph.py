@@ -1,0 +1,158 @@
+"""The expression graph: interned nodes in topological order, so that equal subtrees are one node.
+
+A graph is one integer matrix with a row for each node, which doubles as its own hash table. Row 0 is no
+node and holds the count. A leaf keeps its index, or the bits of its value, in place of its first operand.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from srgrad_engine.arrays import Ints, Tape
+from srgrad_engine.native.jit import inner
+from srgrad_engine.operators.table import CODES
+from srgrad_engine.operators.templates import ARITY, BODY, TEMPLATES
+from srgrad_engine.operators.terms import CONST, HOLE, LEAVES, PARAM, VAR
+
+OP, OPERAND, DEPENDS, _NEXT, _BUCKET, _FIELDS = 0, 1, 4, 5, 6, 7
+_COUNT = OPERAND
+ON_THETA, ON_ROW = 1, 2
+NONE, ONE, ZERO = 0, 1, 2
+
+ADD, MUL, NEG, POW, SQUARE, RECIP, MAX, WHERE, CHAIN = (
+    CODES[name] for name in ("add", "mul", "neg", "pow", "square", "recip", "max", "where", "chain")
+)
+
+
+@inner
+def bits_of(number: float) -> int:
+    bits: Any = np.float64(number).view(np.int64)
+    return int(bits)
+
+
+@inner
+def float_of(bits: int) -> float:
+    number: Any = np.int64(bits).view(np.float64)
+    return float(number)
+
+
+@inner
+def mix(state: int, value: int) -> int:
+    """One step of a hash. Tree ids depend on it, through the canonical order."""
+    state = (state ^ value) * 0x2545F4914F6CDD1D + 0x632BE59BD9B4E019
+    return state ^ ((state >> 32) & 0xFFFFFFFF)
+
+
+@inner
+def new_graph(capacity: int) -> Ints:
+    """`capacity` is a power of two."""
+    graph = np.zeros((capacity, _FIELDS), np.int64)
+    graph[NONE, _COUNT] = 1
+    constant(graph, 1.0)
+    constant(graph, 0.0)
+    return graph
+
+
+@inner
+def node_count(graph: Ints) -> int:
+    """A graph whose count has reached its capacity has lost nodes, and must be built again larger."""
+    return int(graph[NONE, _COUNT])
+
+
+@inner
+def intern(graph: Ints, op: int, a: int, b: int, c: int) -> int:
+    bucket = mix(mix(mix(op << 48, a), b), c) & (len(graph) - 1)
+    node = int(graph[bucket, _BUCKET])
+    while node != NONE:
+        if graph[node, OP] == op and graph[node, 1] == a and graph[node, 2] == b and graph[node, 3] == c:
+            return node
+        node = graph[node, _NEXT]
+    node = graph[NONE, _COUNT]
+    if node == len(graph):
+        return ONE
+    graph[NONE, _COUNT] += 1
+    graph[node, OP], graph[node, 1], graph[node, 2], graph[node, 3] = op, a, b, c
+    graph[node, _NEXT], graph[bucket, _BUCKET] = graph[bucket, _BUCKET], node
+    if op >= LEAVES:
+        graph[node, DEPENDS] = graph[a, DEPENDS] | graph[b, DEPENDS] | graph[c, DEPENDS]
+    else:
+        graph[node, DEPENDS] = ON_THETA if op == PARAM else ON_ROW if op == VAR else 0
+    return node
+
+
+@inner
+def constant(graph: Ints, value: float) -> int:
+    return intern(graph, CONST, bits_of(value), NONE, NONE)
+
+
+@inner
+def apply(graph: Ints, op: int, a: int, b: int, c: int) -> int:
+    """The node for a primitive of these operands, after the rewrites that keep its value."""
+    if op in (ADD, MUL, CHAIN) and b < a:
+        a, b = b, a
+    if op in (MUL, CHAIN) and a == ONE:
+        return b
+    if op == NEG and graph[a, OP] == NEG:
+        return int(graph[a, OPERAND])
+    if op == POW and graph[b, OP] == CONST:
+        exponent = float_of(graph[b, OPERAND])
+        if abs(exponent) <= 4 and exponent == int(exponent):
+            return _small_power(graph, a, int(exponent))
+    return intern(graph, op, a, b, c)
+
+
+@inner
+def _small_power(graph: Ints, base: int, exponent: int) -> int:
+    if exponent < 0:
+        base, exponent = intern(graph, RECIP, base, NONE, NONE), -exponent
+    if exponent < 2:
+        return base if exponent else ONE
+    square = intern(graph, SQUARE, base, NONE, NONE)
+    if exponent == 3:
+        return intern(graph, MUL, base, square, NONE)
+    return square if exponent == 2 else intern(graph, SQUARE, square, NONE, NONE)
+
+
+@inner
+def instantiate(graph: Ints, start: int, stop: int, holes: Ints, times: int) -> int:
+    """Add a template to the graph, with `times` as its product. `holes` is also the working stack."""
+    top = 4
+    for position in range(start, stop):
+        op = int(TEMPLATES[position, 0])
+        top -= ARITY[op]
+        if op == HOLE:
+            holes[top] = holes[int(TEMPLATES[position, 1])]
+        elif op == CONST:
+            holes[top] = constant(graph, TEMPLATES[position, 1])
+        else:
+            b = holes[top + 1] if ARITY[op] > 1 else NONE
+            c = holes[top + 2] if ARITY[op] > 2 else NONE
+            holes[top] = apply(graph, times if op == MUL else op, holes[top], b, c)
+        top += 1
+    return int(holes[4])
+
+
+@inner
+def new_holes() -> Ints:
+    return np.empty(len(TEMPLATES), np.int64)
+
+
+@inner
+def splice(graph: Ints, tape: Tape, first_hole: int, second_hole: int) -> Ints:
+    """Add a tape to the graph; gives the node at each of its positions, the root last."""
+    nodes, stack, holes = np.empty(len(tape), np.int64), np.empty(len(tape), np.int64), new_holes()
+    top = 0
+    for position in range(len(tape)):
+        op, payload = int(tape[position, 0]), tape[position, 1]
+        top -= ARITY[op]
+        if op == HOLE:
+            node = second_hole if payload else first_hole
+        elif op < LEAVES:
+            node = intern(graph, op, bits_of(payload) if op == CONST else int(payload), NONE, NONE)
+        else:
+            for place in range(ARITY[op]):
+                holes[place] = stack[top + place]
+            node = instantiate(graph, BODY[op, 0], BODY[op, 1], holes, MUL)
+        nodes[position] = stack[top] = node
+        top += 1
+    return nodes
