@@ -1,0 +1,1 @@
+"""Optimizers that run in native code, without the GIL."""

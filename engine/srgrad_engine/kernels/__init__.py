@@ -1,0 +1,1 @@
+"""Native code that runs register programs over rows."""

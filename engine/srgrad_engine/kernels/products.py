@@ -1,0 +1,74 @@
+"""Sums of products over rows, in an order that no processor or compiler changes."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from srgrad_engine.arrays import Floats
+from srgrad_engine.native.jit import inner
+from srgrad_engine.native.memory import address_in, intrinsic
+from srgrad_engine.vector.lanes import INT64, LANES, Lanes
+from srgrad_engine.vector.loops import SUM_LANES, SUMS, accumulate, first_lanes, load, pointer_to
+
+
+@intrinsic
+def add_products(_: Any, sums: Any, a: Any, a_mask: Any, b: Any, b_mask: Any, rows: Any) -> Any:
+    """Add a·b to the SUM_LANES running sums at an address. It reads whole vectors, past the last row."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums, a, a_mask, b, b_mask, rows = arguments
+
+        def product(row: Any) -> Lanes:
+            return load(builder, a, builder.and_(row, a_mask)) * load(builder, b, builder.and_(row, b_mask))
+
+        place = pointer_to(builder, SUMS, sums, INT64(0))
+        total = cgutils.alloca_once(builder, SUMS)
+        builder.store(builder.load(place, align=8), total)
+        whole = builder.and_(rows, INT64(-LANES))
+        with cgutils.for_range_slice(builder, INT64(0), whole, INT64(LANES)) as (row, _count):
+            builder.store(accumulate(builder.load(total), product(row)), total)
+        with builder.if_then(builder.icmp_signed("<", whole, rows)):
+            last = first_lanes(builder, builder.sub(rows, whole)).pick(product(whole), 0)
+            builder.store(accumulate(builder.load(total), last), total)
+        builder.store(builder.load(total), place, align=8)
+        return context.get_dummy_value()
+
+    return types.none(*[types.int64] * 6), emit
+
+
+@inner
+def total_of(sums: Floats) -> float:
+    return float(((sums[0] + sums[4]) + (sums[1] + sums[5])) + ((sums[2] + sums[6]) + (sums[3] + sums[7])))
+
+
+@inner
+def _dot(a: Floats, b: Floats, rows: int, sums: Floats) -> float:
+    for lane in range(SUM_LANES):
+        sums[lane] = 0.0
+    add_products(address_in(sums), address_in(a), -1, address_in(b), -1, rows)
+    return total_of(sums)
+
+
+@inner
+def absorb(triangle: Floats, columns: Floats, rows: int) -> None:
+    """Make `triangle` the R of the QR factorisation of itself stacked on a block, which is destroyed.
+
+    One Householder reflection for each column; `columns` holds the block transposed.
+    """
+    sums = np.empty(SUM_LANES)
+    for j in range(len(triangle)):
+        column = columns[j]
+        below = _dot(column, column, rows, sums)
+        if below == 0:
+            continue
+        diagonal = -np.copysign(np.sqrt(triangle[j, j] ** 2 + below), triangle[j, j])
+        lead = triangle[j, j] - diagonal
+        triangle[j, j] = diagonal
+        for k in range(j + 1, len(triangle)):
+            other = columns[k]
+            amount = (lead * triangle[j, k] + _dot(column, other, rows, sums)) / diagonal / lead
+            triangle[j, k] += amount * lead
+            for row in range(rows):
+                other[row] += amount * column[row]

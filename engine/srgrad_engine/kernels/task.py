@@ -1,0 +1,20 @@
+"""A task: the record of integers that tells the kernels what to run on which data."""
+
+# The addresses of the fast and the careful program, and of the fast one's fused loop (or 0); the length of
+# a result, which is one more than its derivatives; the addresses of the table of column addresses, of
+# the interpreter and of the deadline; how many static columns are supplied, all or none. Their addresses follow.
+FAST, CAREFUL, FUSED, RESULT_LENGTH, COLUMN_TABLE, INTERPRETER, DEADLINE, SUPPLIED, FIELDS = range(9)
+
+# What to do with a program's outputs over the rows. Each has the value last.
+#   SUM     add them up
+#   SAMPLE  the same over listed rows
+#   GRAM    add up the product of every two
+#   QR      update the triangular factor of the matrix that has them as columns
+#   STORE   write them down, a row of the result for each output
+SUM, SAMPLE, GRAM, QR, STORE = range(5)
+
+# A callback that raises, which only lack of memory causes, returns 0.
+FAILED, DONE, EXPIRED = range(3)
+
+# Rows are summed a chunk at a time and chunks in order, so how threads share them changes no bit.
+CHUNK = 8192

@@ -1,0 +1,1 @@
+"""Losses, as more nodes on the graph of the model."""

@@ -1,0 +1,51 @@
+"""Threads that share the parts of one piece of work."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeAlias
+
+# Asks for so many idle cores, and holds those that it gets for the length of the block.
+Borrow: TypeAlias = Callable[[int], AbstractContextManager[int]]
+
+# Waking a thread takes some 50 µs, so it must have about a millisecond to do.
+_CYCLES_A_THREAD = 1_500_000
+
+
+@contextmanager
+def _always(wanted: int) -> Iterator[int]:
+    yield wanted
+
+
+class Crew:
+    def __init__(self, threads: int, borrow: Borrow = _always) -> None:
+        self._threads, self._borrow = threads, borrow
+        self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "srgrad-helper")
+
+    def hands_for(self, cycles: float) -> int:
+        return max(1, min(self._threads, int(cycles / _CYCLES_A_THREAD)))
+
+    def share(self, parts: int, hands: int, work: Callable[[int], None]) -> None:
+        """Do parts 0 to `parts`, on this thread and on as many more, up to `hands`, as there are idle cores."""
+        tickets = itertools.count()
+
+        def take_parts() -> None:
+            while (part := next(tickets)) < parts:
+                work(part)
+
+        if min(parts, hands) == 1:
+            return take_parts()
+        with self._borrow(min(parts, hands) - 1) as granted:
+            helping = [self._helpers.submit(take_parts) for _ in range(granted)]
+            try:
+                take_parts()
+            finally:
+                # The kernels hold raw addresses: no helper may outlive the caller's arrays.
+                failures = [helper.exception() for helper in helping if not helper.cancel()]
+        for failure in filter(None, failures):
+            raise failure
+        return None
+
+    def close(self) -> None:
+        self._helpers.shutdown()

@@ -1,0 +1,41 @@
+"""When work must stop. Kernels read it from memory, so another thread can bring it forward."""
+
+import ctypes
+import math
+import time
+
+from srgrad_engine.errors import DeadlineExceeded
+from srgrad_engine.kernels.task import DONE, EXPIRED
+
+
+def _now() -> float:
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
+class Deadline:
+    __slots__ = ("_moment", "address")
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self._moment = ctypes.c_double(_now() + seconds)
+        self.address = ctypes.addressof(self._moment)
+
+    @property
+    def remaining(self) -> float:
+        return self._moment.value - _now()
+
+    def cancel(self) -> None:
+        self._moment.value = -math.inf
+
+    def shorten(self, seconds: float) -> None:
+        self._moment.value -= seconds
+
+    def check(self) -> None:
+        if self.remaining < 0:
+            raise DeadlineExceeded
+
+
+def require_done(outcome: int) -> None:
+    if outcome == EXPIRED:
+        raise DeadlineExceeded
+    if outcome != DONE:
+        raise MemoryError("a kernel could not allocate its scratch memory")

@@ -1,0 +1,149 @@
+"""One request's work on its rows: tasks for the kernels, and how they are spread over threads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from srgrad_engine.arrays import Floats, Ints, address_of
+from srgrad_engine.kernels import task as fields
+from srgrad_engine.kernels.batch import measure_chunks, measure_task, sum_tasks
+from srgrad_engine.kernels.measure import INTERPRET, MEASURE
+from srgrad_engine.kernels.statics import fill_statics
+from srgrad_engine.kernels.task import CHUNK, GRAM, QR, STORE, SUM
+from srgrad_engine.runtime.deadline import Deadline, require_done
+from srgrad_engine.runtime.engine import Engine, StaticColumn
+from srgrad_engine.runtime.routine import Routine
+from srgrad_engine.runtime.table import Rows, aligned_columns
+
+# Below this many rows in all, looking a static column up costs more than computing it again.
+_ROWS_TO_KEEP_STATICS = 30_000
+# Partial results that threads may hold at once, in floats.
+_PARTIALS = 1 << 20
+_PARTS_A_HAND = 8
+
+
+class Run:
+    """Kernels get raw addresses, so a run holds everything that its tasks point to."""
+
+    __slots__ = ("_held", "_static_room", "deadline", "engine", "rows")
+
+    def __init__(self, engine: Engine, rows: Rows, deadline: Deadline) -> None:
+        self.engine, self.rows, self.deadline = engine, rows, deadline
+        self._held: list[object] = []
+        self._static_room = engine.statics.budget
+
+    def task(self, routine: Routine, length: int, passes: int = 1) -> list[int]:
+        """The record for results of a `length`, expected to run over the rows `passes` times."""
+        rows = self.rows
+        loop = self.engine.fusion.loop_for(routine, rows.count * passes)
+        self._held += routine, loop
+        record = [
+            routine.fast_address,
+            routine.careful_address,
+            loop.address if loop else 0,
+            length,
+            rows.column_table(routine.columns()),
+            INTERPRET,
+            self.deadline.address,
+            0,
+        ]
+        if routine.statics and rows.in_place and (loop or routine.rows_run >= _ROWS_TO_KEEP_STATICS):
+            self._supply_statics(routine, record)
+        return record
+
+    def _supply_statics(self, routine: Routine, record: list[int]) -> None:
+        table, cache = self.rows.table, self.engine.statics
+        keys = [(table.serial, key) for key in routine.static_keys]
+        columns = [column for key in keys if (column := cache.get(key))]
+        if len(columns) < len(keys):
+            # Making them must not cost much more than the request, nor push out the request's own.
+            size = len(keys) * table.matrix.strides[0]
+            if 2 * self.rows.count < table.rows or size > self._static_room:
+                return
+            values = [aligned_columns(1, table.rows)[0] for _ in keys]
+            columns = [StaticColumn(column, address_of(column)) for column in values]
+            whole = Rows(table)
+            filling = np.array(record + [column.address for column in columns])
+            filling[fields.COLUMN_TABLE] = whole.column_table(())
+            if fill_statics(filling, np.zeros(record[fields.RESULT_LENGTH]), table.rows) != fields.DONE:
+                return
+            for key, column in zip(keys, columns, strict=True):
+                cache.put(key, column)
+        self._static_room -= len(keys) * table.matrix.strides[0]
+        self._held += columns
+        record[fields.SUPPLIED] = len(columns)
+        record += [column.address + 8 * self.rows.start for column in columns]
+
+    def sums(self, routines: Sequence[Routine], thetas: Sequence[Sequence[float]]) -> tuple[Floats, Ints]:
+        """Each routine's outputs summed over the rows, laid out as in `kernels.batch`, with their `starts`."""
+        records: list[int] = []
+        entries: list[float] = []
+        offsets = [0, 0]
+        cost = 0
+        for routine, theta in zip(routines, thetas, strict=True):
+            records += self.task(routine, len(theta) + 1)
+            entries += theta
+            entries.append(0.0)
+            offsets += len(records), len(entries)
+            cost += routine.cost
+        tasks, starts = np.array(records, np.int64), np.array(offsets).reshape(-1, 2)
+        inputs, out = np.array(entries, np.float64), np.zeros(len(entries))
+        count, crew = self.rows.count, self.engine.crew
+        hands = crew.hands_for(cost * count / 8)
+        if hands == 1:
+            require_done(sum_tasks(MEASURE, tasks, starts, inputs, 0, count, out))
+        elif len(routines) >= _PARTS_A_HAND * hands or count <= CHUNK:
+            step = -(-len(routines) // (_PARTS_A_HAND * hands))
+
+            def sum_part(part: int) -> None:
+                some = starts[part * step : (part + 1) * step + 1]
+                require_done(sum_tasks(MEASURE, tasks, some, inputs, 0, count, out))
+
+            crew.share(-(-len(routines) // step), hands, sum_part)
+        else:
+            for (task, at), (_, end) in zip(starts[:-1], starts[1:], strict=True):
+                self.spread(tasks[task:], SUM, inputs[at:end], out[at:end], hands)
+        return out, starts
+
+    def spread(self, record: Ints, mode: int, theta: Floats, out: Floats, hands: int) -> None:
+        """Add a SUM or GRAM over all rows to `out`, with threads on different chunks. The bits are one thread's."""
+        wave = max(hands, _PARTIALS // len(out))
+        for first in range(0, self.rows.count, wave * CHUNK):
+            chunks = min(wave, -(-(self.rows.count - first) // CHUNK))
+            partials = np.zeros((chunks + 1, len(out)))
+            partials[0] = out
+            self._fill_partials(record, mode, theta, first, partials[1:], hands)
+            with np.errstate(all="ignore"):
+                out[:] = np.add.accumulate(partials, out=partials)[-1]
+
+    def _fill_partials(
+        self, record: Ints, mode: int, theta: Floats, first: int, partials: Floats, hands: int
+    ) -> None:
+        step = -(-len(partials) // (_PARTS_A_HAND * hands))
+
+        def fill(part: int) -> None:
+            start = first + part * step * CHUNK
+            some = partials[part * step : (part + 1) * step]
+            require_done(measure_chunks(MEASURE, record, mode, theta, start, self.rows.count, some))
+
+        self.engine.crew.share(-(-len(partials) // step), hands, fill)
+
+    def reduce(self, routine: Routine, mode: int, inputs: Floats, length: int) -> Floats:
+        """The SUM, GRAM or QR of outputs of a `length`."""
+        out = np.zeros(length if mode == SUM else length * length)
+        record = np.array(self.task(routine, length))
+        hands = self.engine.crew.hands_for(routine.cost * self.rows.count / 8)
+        if mode == QR or hands == 1:
+            require_done(measure_task(MEASURE, record, mode, inputs, 0, self.rows.count, out))
+        else:
+            self.spread(record, mode, inputs, out, hands)
+        return out.reshape(length, length) if mode in (GRAM, QR) else out
+
+    def store(self, routine: Routine, theta: Floats, length: int, stretch: slice) -> Floats:
+        """The outputs on a stretch of the rows: `length` rows, the value last, with a column for each."""
+        out = np.zeros((length, stretch.stop - stretch.start))
+        record = np.array(self.task(routine, length, passes=0))
+        require_done(
+            measure_task(MEASURE, record, STORE, theta, stretch.start, stretch.stop, out.reshape(-1))
+        )
+        return out
