@@ -1,18 +1,19 @@
-"""Loss, gradient and predictions."""
+"""Loss and gradient."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.arrays import Floats
+from srgrad_engine.arrays import Floats, Ints, Tape
 from srgrad_engine.compiler.tree import CompiledTree
-from srgrad_engine.errors import InvalidRequest
 from srgrad_engine.kernels.batch import finish_tasks
-from srgrad_engine.losses.loss import MODEL, Loss
-from srgrad_engine.runtime.routine import GRADIENT, ROW_VALUES, VALUE, Routine
+from srgrad_engine.losses.loss import Loss
+from srgrad_engine.operators.terms import PARAM
+from srgrad_engine.runtime.routine import GRADIENT, VALUE
 from srgrad_engine.runtime.run import Run
-from srgrad_engine.runtime.table import Rows
+from srgrad_engine.runtime.scan import Scan, checked_weight, require_weight
 
 
 class Point(NamedTuple):
@@ -28,28 +29,14 @@ class Evaluation(NamedTuple):
     finite: bool
 
 
-def check_rows(rows: Rows, loss: Loss) -> None:
-    for column, domain in loss.domains:
-        rows.require(loss.name, column, domain)
-    if not rows.weight > 0:
-        raise InvalidRequest("every chosen row has weight 0")
-
-
-def loss_routines(run: Run, loss: Loss, points: Sequence[Point], gradient: bool) -> list[Routine]:
-    routine, goal = run.engine.routine, GRADIENT if gradient else VALUE
-    return [routine(tree, loss.head(len(theta)), goal) for tree, theta in points]
-
-
-def evaluate(run: Run, loss: Loss, points: Sequence[Point], gradient: bool = True) -> list[Evaluation]:
-    return evaluate_routines(run, loss, loss_routines(run, loss, points, gradient), points)
-
-
-def evaluate_routines(
-    run: Run, loss: Loss, routines: Sequence[Routine], points: Sequence[Point]
-) -> list[Evaluation]:
-    check_rows(run.rows, loss)
-    out, starts = run.sums(routines, [point.theta for point in points])
-    finite = finish_tasks(loss.formula.reduction, run.rows.weight, starts, out).tolist()
+def evaluate(scan: Scan, loss: Loss, points: Sequence[Point], gradient: bool = True) -> list[Evaluation]:
+    parts = iter(scan.each(partial(_sums, loss=loss, points=points, gradient=gradient)))
+    weight, out, starts = next(parts)
+    for more_weight, more, _ in parts:
+        with np.errstate(all="ignore"):
+            weight, out = weight + more_weight, out + more
+    require_weight(weight)
+    finite = finish_tasks(loss.formula.reduction, weight, starts, out).tolist()
     numbers, evaluations, start = out.tolist(), [], 0
     for point, is_finite in zip(points, finite, strict=True):
         end = start + len(point.theta)
@@ -58,9 +45,16 @@ def evaluate_routines(
     return evaluations
 
 
-def predict(run: Run, point: Point) -> Floats:
-    routine = run.engine.routine(point.tree, MODEL, ROW_VALUES)
-    predictions: Floats = run.store(routine, np.array(point.theta, np.float64), 1, slice(0, run.rows.count))[
-        0
-    ]
-    return predictions
+def _sums(run: Run, loss: Loss, points: Sequence[Point], gradient: bool) -> tuple[float, Floats, Ints]:
+    weight, goal = checked_weight(run.rows, loss), GRADIENT if gradient else VALUE
+    routines = [run.routine(tree, loss.head(len(theta)), goal) for tree, theta in points]
+    return weight, *run.sums(routines, [point.theta for point in points])
+
+
+def used_parameters(loss: Loss, point: Point) -> Ints:
+    """The entries of theta that the model or the loss reads, in order."""
+    return parameters_in(np.concatenate([point.tree.tape, loss.head(len(point.theta)).tape]))
+
+
+def parameters_in(tape: Tape) -> Ints:
+    return np.unique(tape[tape[:, 0] == PARAM, 1]).astype(np.int64)

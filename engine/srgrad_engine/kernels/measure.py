@@ -10,15 +10,12 @@ from srgrad_engine.arrays import Floats, Ints
 from srgrad_engine.compiler import layout
 from srgrad_engine.kernels import task as fields
 from srgrad_engine.kernels.frame import block_rows, gather, move_to, open_frame, row_mask, run, section
-from srgrad_engine.kernels.interpreter import INTERPRET
 from srgrad_engine.kernels.products import absorb, add_products, total_of
 from srgrad_engine.kernels.task import CHUNK, DONE, EXPIRED, GRAM, QR, SAMPLE, STORE, SUM
 from srgrad_engine.native.jit import callback, inner
 from srgrad_engine.native.memory import address_in, all_finite, call, floats_at, ints_at, keep_alive, now
 from srgrad_engine.vector.lanes import LANES
 from srgrad_engine.vector.loops import SUM_LANES
-
-__all__ = ["INTERPRET", "MEASURE"]
 
 _ROWS_BETWEEN_CLOCK_READINGS = 1024
 
@@ -82,7 +79,7 @@ def _sum_chunk(task: Ints, program: int, mode: int, theta: int, first: int, last
         if has_static_code:
             run(task, program, frame, layout.STATIC_CODE, rows)
         if fast and mode == SUM and task[fields.FUSED] and rows >= LANES:
-            # A fused loop needs no scratch and so no blocks. It leaves the last part of a vector to the interpreter.
+            # A fused loop needs no scratch and so no blocks. The interpreter takes the last few rows.
             rows = (rows if has_static_code else last - row) & -LANES
             call(task[fields.FUSED], (address_in(frame), rows, address_in(sums)))
         else:
@@ -141,7 +138,7 @@ def _write_rows(task: Ints, mode: int, theta: int, first: int, last: int, out: i
 
 
 def measure(task_address: int, mode: int, theta: int, first: int, last: int, out: int) -> int:
-    """Add rows `first` to `last` to the result at `out`. For SAMPLE, `first` is the address of `last` row numbers."""
+    """Add rows `first` to `last` to `out`. For SAMPLE, `first` is the address of `last` row numbers."""
     task = ints_at(task_address, fields.FIELDS)
     if mode in (QR, STORE):
         return _write_rows(task, mode, theta, first, last, out)

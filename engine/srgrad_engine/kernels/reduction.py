@@ -13,7 +13,7 @@ TOTAL, MEAN, ROOT_MEAN, PROFILE = range(4)
 
 @inner
 def finish(reduction: int, weight: float, result: Floats) -> None:
-    """Turn the sums (gradient..., S) into (gradient..., loss). Where the loss is undefined, so is its slope."""
+    """Turn the sums (gradient..., S) into (gradient..., loss). An undefined loss has no slope."""
     total = result[-1]
     loss, divisor = total, 1.0
     if reduction == MEAN:

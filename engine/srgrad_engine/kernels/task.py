@@ -1,8 +1,10 @@
 """A task: the record of integers that tells the kernels what to run on which data."""
 
-# The addresses of the fast and the careful program, and of the fast one's fused loop (or 0); the length of
-# a result, which is one more than its derivatives; the addresses of the table of column addresses, of
-# the interpreter and of the deadline; how many static columns are supplied, all or none. Their addresses follow.
+# FAST, CAREFUL, FUSED   the addresses of the two programs, and of the fast one's fused loop (or 0)
+# RESULT_LENGTH          one more than the derivatives
+# COLUMN_TABLE           the address of the list of column addresses
+# INTERPRETER, DEADLINE  their addresses
+# SUPPLIED               how many static columns are supplied, all or none; their addresses follow
 FAST, CAREFUL, FUSED, RESULT_LENGTH, COLUMN_TABLE, INTERPRETER, DEADLINE, SUPPLIED, FIELDS = range(9)
 
 # What to do with a program's outputs over the rows. Each has the value last.

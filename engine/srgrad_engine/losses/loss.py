@@ -1,6 +1,7 @@
 """A loss bound to the columns of one dataset, as tapes for the compiler."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from hashlib import blake2b
 
 import numpy as np
@@ -99,6 +100,11 @@ def named_loss(schema: Schema, name: str, **options: float | str) -> Loss:
     if name == "roxy":
         return Roxy(schema, str(options["x_sigma"]))
     return Loss(name, schema, LOSSES[name](_row(schema), **options))
+
+
+def on_the_mean(loss: Loss, name: str) -> Loss:
+    """A named loss of what the model expects under another: the probability, say, and not the log-odds."""
+    return Loss(name, loss.schema, LOSSES[name](replace(_row(loss.schema), f=loss.formula.mean)))
 
 
 def custom_loss(

@@ -32,12 +32,21 @@ class Domain:
     """The values that a loss takes in a column."""
 
     description: str
-    contains: Callable[[Floats], Flags]
+    least: float
+    most: float
+    whole: bool = False
+
+    def contains(self, values: Floats) -> Flags:
+        inside: Flags = (values >= self.least) & (values <= self.most)
+        return inside & (values == np.floor(values)) if self.whole else inside
 
 
 @dataclass(frozen=True)
 class Formula:
-    """A loss has a `residual` if it grows with the sum of its squares, and `kinks` where it has no slope."""
+    """A loss has a `residual` if it grows with the sum of its squares, and `kinks` where it has no slope.
+
+    `mean` is what the model expects the target to be.
+    """
 
     term: Term
     reduction: int
@@ -45,11 +54,12 @@ class Formula:
     domain: Domain | None = None
     likelihood: bool = False
     kinks: bool = False
+    mean: Term = PREDICTION
 
 
-BINARY = Domain("0 or 1", lambda y: (y == 0) | (y == 1))
-COUNT = Domain("a count (0, 1, 2, ...)", lambda y: (y >= 0) & (y == np.floor(y)))
-POSITIVE = Domain("positive", lambda y: y > 0)
+BINARY = Domain("0 or 1", 0, 1, whole=True)
+COUNT = Domain("a count (0, 1, 2, ...)", 0, math.inf, whole=True)
+POSITIVE = Domain("positive", math.ulp(0), math.inf)
 
 
 def _squares(residual: Term, reduction: int) -> Formula:
@@ -80,12 +90,13 @@ def _gaussian(row: Row) -> Formula:
 
 def _bernoulli(row: Row) -> Formula:
     # For y in {0, 1} this is softplus(f) − y·f, without its cancellation at a confident right answer.
-    return Formula(op.softplus((1 - 2 * row.y) * row.f), TOTAL, domain=BINARY, likelihood=True)
+    term = op.softplus((1 - 2 * row.y) * row.f)
+    return Formula(term, TOTAL, domain=BINARY, likelihood=True, mean=op.sigmoid(row.f))
 
 
 def _poisson(row: Row) -> Formula:
     term = op.exp(row.f) - op.chain(row.y, row.f) + op.lgamma(row.y + 1)
-    return Formula(term, TOTAL, domain=COUNT, likelihood=True)
+    return Formula(term, TOTAL, domain=COUNT, likelihood=True, mean=op.exp(row.f))
 
 
 def roxy(row: Row, x: Term, x_sigma: Term, scatter: Term, mean: Term, width: Term) -> Formula:

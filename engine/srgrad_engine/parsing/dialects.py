@@ -17,7 +17,8 @@ _ALIASES = {
     "expit": "sigmoid", "logistic": "sigmoid", "loggamma": "lgamma", "gammaln": "lgamma",
     "ceiling": "ceil", "rint": "round", "remainder": "mod", "fmod": "rem",
     "minimum": "min", "maximum": "max", "fmin": "min", "fmax": "max",
-    "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne",
+    "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
+    "equal": "eq", "not_equal": "ne",
     "logical_and": "and", "logical_or": "or", "logical_not": "not", "and_": "and", "or_": "or", "not_": "not",
     "ifelse": "where", "if_then_else": "where",
 }
@@ -39,7 +40,7 @@ VARIADIC = frozenset(CODES[name] for name in ("add", "mul", "min", "max", "and",
 
 @dataclass(frozen=True)
 class Dialect:
-    """`variable` and `first` spell positions (`x`, 0 for x0). `meanings` maps a name or sign to an operator."""
+    """`variable` and `first` spell positions (`x`, 0 for x0). `meanings` is by name or sign."""
 
     variable: str = "x"
     first: int = 0
@@ -74,7 +75,8 @@ def without_module(name: str) -> str:
 _SYMBOLIC_REGRESSION_JL = {
     "^": "safe_pow", "**": "safe_pow", "pow": "safe_pow", "%": "rem", "gamma": "safe_gamma",
     "log": "safe_log", "log2": "safe_log2", "log10": "safe_log10", "log1p": "safe_log1p",
-    "safe_sqrt": "sqrt", "safe_asin": "asin", "safe_acos": "acos", "safe_acosh": "acosh", "safe_atanh": "atanh",
+    "safe_sqrt": "sqrt", "safe_asin": "asin", "safe_acos": "acos",
+    "safe_acosh": "acosh", "safe_atanh": "atanh",
     "logical_and": "positive_and", "logical_or": "positive_or",
 }
 DIALECTS: dict[str | None, Dialect] = {

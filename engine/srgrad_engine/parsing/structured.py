@@ -52,8 +52,8 @@ def read_postfix(tokens: list[Any], out: Postfix) -> None:
                 continue
             if token in out.vocabulary.schema.features or out.vocabulary.declares(token):
                 raise InvalidExpression(
-                    f'{quoted(token)} is both a name and an operator; write {{"var": "{token}"}} for a column,'
-                    f' "t0" and so on for a parameter, or "np.{token}" for the operator'
+                    f'{quoted(token)} is both a name and an operator; write {{"var": "{token}"}} for a'
+                    f' column, "t0" and so on for a parameter, or "np.{token}" for the operator'
                 )
             check_operands(code, min(depth, ARITIES[code]))
             out.operator(code)

@@ -94,7 +94,7 @@ class Vocabulary:
         if column is None:
             features = ", ".join(map(quoted, schema.features[:10])) + ", ..." * (len(schema.features) > 10)
             hint = nearest(name, [*schema.features, *self._parameters, *self._keywords, "pi"])
-            advice = f"; the features are {features or 'none'}, and a parameter is t0, t1, ... or listed in `parameters`"
+            advice = f"; the features are {features or 'none'}; parameters are t0, t1, ... or `parameters`"
             raise InvalidExpression(f"unknown name {quoted(name)}{hint or advice}")
         if column < len(schema.features):
             return VAR, column

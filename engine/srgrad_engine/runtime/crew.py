@@ -27,7 +27,7 @@ class Crew:
         return max(1, min(self._threads, int(cycles / _CYCLES_A_THREAD)))
 
     def share(self, parts: int, hands: int, work: Callable[[int], None]) -> None:
-        """Do parts 0 to `parts`, on this thread and on as many more, up to `hands`, as there are idle cores."""
+        """Do parts 0 to `parts` on this thread and, up to `hands` in all, one more for each idle core."""
         tickets = itertools.count()
 
         def take_parts() -> None:

@@ -13,11 +13,12 @@ def _now() -> float:
 
 
 class Deadline:
-    __slots__ = ("_moment", "address")
+    __slots__ = ("_extensions", "_moment", "address")
 
     def __init__(self, seconds: float = math.inf) -> None:
         self._moment = ctypes.c_double(_now() + seconds)
         self.address = ctypes.addressof(self._moment)
+        self._extensions: list[Deadline] = []
 
     @property
     def remaining(self) -> float:
@@ -25,9 +26,15 @@ class Deadline:
 
     def cancel(self) -> None:
         self._moment.value = -math.inf
+        for extension in self._extensions:
+            extension.cancel()
 
-    def shorten(self, seconds: float) -> None:
-        self._moment.value -= seconds
+    def extended(self, seconds: float) -> "Deadline":
+        """A later deadline, which is cancelled with this one."""
+        extension = Deadline()
+        self._extensions.append(extension)
+        extension._moment.value = self._moment.value + seconds
+        return extension
 
     def check(self) -> None:
         if self.remaining < 0:

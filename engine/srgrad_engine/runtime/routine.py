@@ -8,12 +8,13 @@ from typing import NamedTuple
 from srgrad_engine.arrays import Ints, Tape, address_of
 from srgrad_engine.compiler import layout, pipeline
 from srgrad_engine.compiler.graph import ADD, MUL
+from srgrad_engine.compiler.tree import CompiledTree
 from srgrad_engine.losses.loss import Head
 from srgrad_engine.operators.table import ARITIES
 
 
 class Goal(NamedTuple):
-    """`summed` outputs are added over the rows. A `fast` goal has an optimised program beside the careful one."""
+    """`summed` outputs are added over the rows. A `fast` goal has a fast program beside the careful one."""
 
     extra: int
     summed: bool
@@ -28,6 +29,15 @@ ROW_VALUES = Goal(pipeline.VALUE_ONLY, summed=False, fast=False)
 ROW_GRADIENTS = Goal(pipeline.BY_THETA, summed=False, fast=False)
 ROW_SLOPES = Goal(pipeline.BY_INPUTS, summed=False, fast=False)
 ROW_NODES = Goal(pipeline.EVERY_NODE, summed=False, fast=False)
+
+
+class Question(NamedTuple):
+    """`theta_length` matters to HESSIAN_PRODUCT alone, whose direction follows theta."""
+
+    tree: CompiledTree
+    head: Head
+    goal: Goal
+    theta_length: int = 0
 
 
 def section(program: Ints, which: int) -> list[list[int]]:

@@ -1,19 +1,27 @@
 """One request's work on its rows: tasks for the kernels, and how they are spread over threads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, address_of
+from srgrad_engine.compiler.tree import CompiledTree
 from srgrad_engine.kernels import task as fields
 from srgrad_engine.kernels.batch import measure_chunks, measure_task, sum_tasks
-from srgrad_engine.kernels.measure import INTERPRET, MEASURE
+from srgrad_engine.kernels.interpreter import INTERPRET
+from srgrad_engine.kernels.measure import MEASURE
 from srgrad_engine.kernels.statics import fill_statics
 from srgrad_engine.kernels.task import CHUNK, GRAM, QR, STORE, SUM
+from srgrad_engine.losses.loss import Head
 from srgrad_engine.runtime.deadline import Deadline, require_done
 from srgrad_engine.runtime.engine import Engine, StaticColumn
-from srgrad_engine.runtime.routine import Routine
+from srgrad_engine.runtime.routine import Goal, Question, Routine
 from srgrad_engine.runtime.table import Rows, aligned_columns
+from srgrad_engine.schema import Schema
+
+Answer = TypeVar("Answer")
 
 # Below this many rows in all, looking a static column up costs more than computing it again.
 _ROWS_TO_KEEP_STATICS = 30_000
@@ -29,14 +37,37 @@ class Run:
 
     def __init__(self, engine: Engine, rows: Rows, deadline: Deadline) -> None:
         self.engine, self.rows, self.deadline = engine, rows, deadline
-        self._held: list[object] = []
+        self._held: set[object] = set()
         self._static_room = engine.statics.budget
+
+    @property
+    def schema(self) -> Schema:
+        return self.rows.table.schema
+
+    @property
+    def count(self) -> int:
+        return self.rows.count
+
+    def each(self, work: Callable[["Run"], Answer]) -> tuple[Answer]:
+        return (work(self),)
+
+    def until(self, deadline: Deadline) -> "Run":
+        return Run(self.engine, self.rows, deadline)
+
+    def routine(self, tree: CompiledTree, head: Head, goal: Goal, theta_length: int = 0) -> Routine:
+        engine, key = self.engine, (tree.key, head.key, goal, theta_length)
+        routine = engine.routines.get(key)
+        if routine is None:
+            self.deadline.check()
+            routine = Routine(tree.tape, head, goal, theta_length)
+            engine.routines.put(key, routine)
+        return routine
 
     def task(self, routine: Routine, length: int, passes: int = 1) -> list[int]:
         """The record for results of a `length`, expected to run over the rows `passes` times."""
         rows = self.rows
         loop = self.engine.fusion.loop_for(routine, rows.count * passes)
-        self._held += routine, loop
+        self._held.update((routine, loop))
         record = [
             routine.fast_address,
             routine.careful_address,
@@ -69,13 +100,13 @@ class Run:
                 return
             for key, column in zip(keys, columns, strict=True):
                 cache.put(key, column)
-        self._static_room -= len(keys) * table.matrix.strides[0]
-        self._held += columns
+        self._static_room -= sum(column.values.nbytes for column in set(columns) - self._held)
+        self._held.update(columns)
         record[fields.SUPPLIED] = len(columns)
         record += [column.address + 8 * self.rows.start for column in columns]
 
     def sums(self, routines: Sequence[Routine], thetas: Sequence[Sequence[float]]) -> tuple[Floats, Ints]:
-        """Each routine's outputs summed over the rows, laid out as in `kernels.batch`, with their `starts`."""
+        """Each routine's outputs summed over the rows, and their `starts`, as in `kernels.batch`."""
         records: list[int] = []
         entries: list[float] = []
         offsets = [0, 0]
@@ -101,12 +132,12 @@ class Run:
 
             crew.share(-(-len(routines) // step), hands, sum_part)
         else:
-            for (task, at), (_, end) in zip(starts[:-1], starts[1:], strict=True):
+            for (task, at), (_, end) in pairwise(starts):
                 self.spread(tasks[task:], SUM, inputs[at:end], out[at:end], hands)
         return out, starts
 
     def spread(self, record: Ints, mode: int, theta: Floats, out: Floats, hands: int) -> None:
-        """Add a SUM or GRAM over all rows to `out`, with threads on different chunks. The bits are one thread's."""
+        """Add a SUM or GRAM to `out`, with threads on different chunks. The bits are one thread's."""
         wave = max(hands, _PARTIALS // len(out))
         for first in range(0, self.rows.count, wave * CHUNK):
             chunks = min(wave, -(-(self.rows.count - first) // CHUNK))
@@ -128,22 +159,27 @@ class Run:
 
         self.engine.crew.share(-(-len(partials) // step), hands, fill)
 
-    def reduce(self, routine: Routine, mode: int, inputs: Floats, length: int) -> Floats:
-        """The SUM, GRAM or QR of outputs of a `length`."""
-        out = np.zeros(length if mode == SUM else length * length)
-        record = np.array(self.task(routine, length))
-        hands = self.engine.crew.hands_for(routine.cost * self.rows.count / 8)
-        if mode == QR or hands == 1:
-            require_done(measure_task(MEASURE, record, mode, inputs, 0, self.rows.count, out))
+    def reduce(
+        self, question: Question, mode: int, inputs: Floats, length: int, picks: Ints | None = None
+    ) -> Floats:
+        """Outputs of a `length`, reduced in any mode but STORE. `picks` are a SAMPLE's places."""
+        routine = self.routine(*question)
+        out = np.zeros(length * length if mode in (GRAM, QR) else length)
+        record = np.array(self.task(routine, length, passes=picks is None))
+        hands = self.engine.crew.hands_for(routine.cost * self.count / 8)
+        if picks is not None:
+            own = self.rows.among(picks)
+            require_done(measure_task(MEASURE, record, mode, inputs, address_of(own), len(own), out))
+        elif mode == QR or hands == 1:
+            require_done(measure_task(MEASURE, record, mode, inputs, 0, self.count, out))
         else:
             self.spread(record, mode, inputs, out, hands)
         return out.reshape(length, length) if mode in (GRAM, QR) else out
 
-    def store(self, routine: Routine, theta: Floats, length: int, stretch: slice) -> Floats:
+    def store(self, question: Question, theta: Floats, length: int, stretch: slice) -> Floats:
         """The outputs on a stretch of the rows: `length` rows, the value last, with a column for each."""
         out = np.zeros((length, stretch.stop - stretch.start))
-        record = np.array(self.task(routine, length, passes=0))
-        require_done(
-            measure_task(MEASURE, record, STORE, theta, stretch.start, stretch.stop, out.reshape(-1))
-        )
+        record = np.array(self.task(self.routine(*question), length, passes=0))
+        outcome = measure_task(MEASURE, record, STORE, theta, stretch.start, stretch.stop, out.reshape(-1))
+        require_done(outcome)
         return out

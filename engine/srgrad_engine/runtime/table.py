@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,20 +48,28 @@ class Table:
         return cls(schema, matrix, rows)
 
 
+class Placement(NamedTuple):
+    """Where a shard's first row stands in the dataset, and its chosen rows among all that were chosen."""
+
+    offset: int
+    places: slice | Ints
+
+
 class Rows:
     """A range of a table's rows, read in place. The kernels number them from 0."""
 
-    def __init__(self, table: Table, start: int = 0, stop: int | None = None) -> None:
+    in_place = True
+
+    def __init__(
+        self, table: Table, start: int = 0, stop: int | None = None, placement: Placement | None = None
+    ) -> None:
         self.table, self.start = table, start
         self.count = (table.rows if stop is None else stop) - start
+        self.offset, self.places = placement or (0, slice(0, self.count))
         matrix = table.matrix
         self._addresses = address_of(matrix) + 8 * start + matrix.strides[0] * np.arange(len(matrix))
         self._address = address_of(self._addresses)
         self._verified: set[tuple[str, str]] = set()
-
-    @property
-    def in_place(self) -> bool:
-        return True
 
     def column_table(self, columns: Iterable[int]) -> int:
         """The address of the list of column addresses, in which at least these columns are present."""
@@ -71,7 +80,19 @@ class Rows:
 
     def number(self, row: int) -> int:
         """The dataset's own number for one of these rows."""
-        return self.start + row
+        return self.offset + self.start + row
+
+    def place(self, row: int) -> int:
+        """Where one of these rows stands among all that were chosen."""
+        return int(self.places.start + row if isinstance(self.places, slice) else self.places[row])
+
+    def among(self, places: Ints) -> Ints:
+        """Which of these rows stand at the places, of those that are in this shard."""
+        if isinstance(self.places, slice):
+            own: Ints = places - self.places.start
+            return own[(own >= 0) & (own < self.count)]
+        own = np.searchsorted(self.places, places).clip(max=self.count - 1)
+        return own[self.places[own] == places]
 
     def named(self, name: str) -> Floats:
         return self.values(self.table.schema.columns[name])
@@ -112,15 +133,13 @@ class Rows:
 class PickedRows(Rows):
     """Listed rows. A column is copied when first needed, so the cost follows the rows and columns used."""
 
-    def __init__(self, table: Table, indices: Ints) -> None:
-        super().__init__(table, 0, len(indices))
+    in_place = False
+
+    def __init__(self, table: Table, indices: Ints, placement: Placement | None = None) -> None:
+        super().__init__(table, 0, len(indices), placement)
         self.indices = indices
         self._copies: dict[int, Floats] = {}
         self._addresses[:] = 0
-
-    @property
-    def in_place(self) -> bool:
-        return False
 
     def column_table(self, columns: Iterable[int]) -> int:
         for column in columns:
@@ -135,4 +154,4 @@ class PickedRows(Rows):
         return self._copies[column]
 
     def number(self, row: int) -> int:
-        return int(self.indices[row])
+        return self.offset + int(self.indices[row])
