@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,12 +21,15 @@ from srgrad_engine.runtime.scan import Scan
 _CONDITIONS = {CODES["where"]: 0, CODES["piece"]: 1}
 
 
+Fault: TypeAlias = Literal["value", "derivative", "loss"]
+
+
 class Cause(NamedTuple):
-    """No `row` if every row is finite and their sum is not. `of` is "value", "derivative" or "loss"."""
+    """No `row` if every row is finite and their sum is not."""
 
     row: int | None
     subtree: Tape
-    of: str
+    of: Fault
 
 
 def explain(scan: Scan, head: Head, point: Point, gradient: bool) -> Cause:
@@ -77,7 +80,7 @@ class _Inquiry:
             else [branches[int(self._values[condition] == 0)]]
         )
 
-    def bad_value(self) -> tuple[Tape, str] | None:
+    def bad_value(self) -> tuple[Tape, Fault] | None:
         position = len(self._tape) - 1
         if np.isfinite(self._values[position]):
             return None
@@ -96,7 +99,7 @@ class _Inquiry:
         bad: list[int] = (self._firsts[position] + leaves[~np.isfinite(slopes)]).tolist()
         return bad
 
-    def bad_derivative(self) -> tuple[Tape, str] | None:
+    def bad_derivative(self) -> tuple[Tape, Fault] | None:
         leaves = self._bad_leaves(len(self._tape) - 1)
         if not leaves:
             return None

@@ -3,8 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -22,14 +21,14 @@ from srgrad_engine.runtime.run import Run
 from srgrad_engine.runtime.scan import Scan, extent, total
 
 _METHODS = {"lm": LM, "lbfgs": LBFGS, "adam": ADAM}
-_STOPS = ("converged", "max_iterations", "no_progress", "deadline")
+Stop: TypeAlias = Literal["converged", "max_iterations", "no_progress", "deadline"]
+_STOPS: tuple[Stop, ...] = get_args(Stop)
 _USUAL_PASSES = 30
 _PARTS_A_HAND = 16
 _Measure = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)
 
 
-@dataclass(frozen=True)
-class FitOptions:
+class Search(NamedTuple):
     method: str
     max_iterations: int
     tolerance: float
@@ -51,12 +50,10 @@ class Fit(NamedTuple):
     loss: float
     iterations: int
     evaluations: int
-    stop: str
+    stop: Stop
 
 
-def fit(
-    scan: Scan, loss: Loss, starts: Sequence[Start], options: FitOptions, stop: Deadline
-) -> list[Fit | None]:
+def fit(scan: Scan, loss: Loss, starts: Sequence[Start], options: Search, stop: Deadline) -> list[Fit | None]:
     """The search ends at `stop`. A start whose loss is still unknown at the scan's own deadline gives None."""
     method = _method(loss, options.method)
     plan = Plan(
@@ -73,6 +70,8 @@ def fit(
         options.batch_size,
         options.learning_rate,
     )
+    if not starts:
+        return []
     batch = _Batch(loss, starts, plan)
     if not isinstance(scan, Run) or batch.better_by_rows(scan):
         batch.fit_by_rows(scan, scan.until(stop))
@@ -210,4 +209,4 @@ def _confine(box: Floats, loss: Loss, start: Start) -> None:
 
 
 def _array_at(address: int, length: int) -> Floats:
-    return np.frombuffer((ctypes.c_double * length).from_address(address))
+    return np.asarray((ctypes.c_double * length).from_address(address), np.float64)

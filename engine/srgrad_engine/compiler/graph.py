@@ -67,7 +67,7 @@ def intern(graph: Ints, op: int, a: int, b: int, c: int) -> int:
         if graph[node, OP] == op and graph[node, 1] == a and graph[node, 2] == b and graph[node, 3] == c:
             return node
         node = graph[node, _NEXT]
-    node = graph[NONE, _COUNT]
+    node = node_count(graph)
     if node == len(graph):
         return ONE
     graph[NONE, _COUNT] += 1

@@ -54,9 +54,7 @@ def _copy_place(target: _Place, source: _Place) -> None:
 @inner
 def _measure(problem: Problem, place: _Place) -> bool:
     plan = problem.plan
-    if not probe(
-        problem, problem.slope_task, np.int64(SUM), place.theta, np.int64(0), plan.rows, place.slope
-    ):
+    if not probe(problem, problem.slope_task, SUM, place.theta, 0, plan.rows, place.slope):
         return False
     finish(plan.reduction, plan.weight, place.slope)
     for index in range(len(place.theta)):

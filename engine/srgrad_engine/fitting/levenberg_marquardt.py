@@ -39,9 +39,7 @@ def _new_model(size: int) -> Linear:
 def _linearise(problem: Problem, theta: Floats, exact: bool, model: Linear) -> bool:
     matrix = model.matrix
     flat = matrix.reshape(-1)
-    if not probe(
-        problem, problem.slope_task, QR if exact else GRAM, theta, np.int64(0), problem.plan.rows, flat
-    ):
+    if not probe(problem, problem.slope_task, QR if exact else GRAM, theta, 0, problem.plan.rows, flat):
         return False
     for column in range(len(matrix)):
         square, slope = matrix[column, column], matrix[column, -1]

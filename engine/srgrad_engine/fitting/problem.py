@@ -65,7 +65,7 @@ def probe(problem: Problem, task: int, mode: int, theta: Floats, first: int, las
 def loss_at(problem: Problem, theta: Floats) -> float:
     """With the bits that an evaluation gives. NaN if the deadline passed first."""
     out = np.empty(len(theta) + 1)
-    if not probe(problem, problem.value_task, np.int64(SUM), theta, np.int64(0), problem.plan.rows, out):
+    if not probe(problem, problem.value_task, SUM, theta, 0, problem.plan.rows, out):
         return np.nan
     finish(problem.plan.reduction, problem.plan.weight, out)
     return float(out[-1])

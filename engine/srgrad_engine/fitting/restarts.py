@@ -38,7 +38,7 @@ _DRAWS = 16
 def _draw(problem: Problem, start: Floats, draw: int, theta: Floats) -> None:
     """A normal step from the start, of between a third of each value and ten times it; uniform in a box."""
     seed = problem.plan.seed
-    spread = 10 ** (1.5 * uniform(seed, draw, np.int64(-1)) - 0.5)
+    spread = 10 ** (1.5 * uniform(seed, draw, -1) - 0.5)
     for index in range(len(theta)):
         low, high = problem.low[index], problem.high[index]
         u, v = uniform(seed, draw, 2 * index), uniform(seed, draw, 2 * index + 1)

@@ -49,7 +49,7 @@ class Loss:
         if custom is not None:
             [at] = np.flatnonzero((tape == (HOLE, _TERM.payload)).all(axis=1))
             tape = np.concatenate([tape[:at], custom, tape[at + 1 :]])
-        self._head = Head(tape)
+        self._head, self.nodes = Head(tape), len(tape)
         self.residual: Head | None = None
         if (residual := formula.residual) is not None:
             weighted = residual if weight is None else op.where(weight > 0, op.sqrt(weight) * residual, 0)

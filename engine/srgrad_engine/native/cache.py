@@ -22,7 +22,7 @@ _KERNEL_PACKAGES = ("vector", "operators", "native", "compiler", "kernels", "fit
 
 
 @cache
-def _root() -> Path:
+def cache_folder() -> Path:
     digest = hashlib.sha256(f"{version('numba')} {version('llvmlite')}".encode())
     for package in _KERNEL_PACKAGES:
         for source in sorted((_ENGINE / package).glob("*.py")):
@@ -48,7 +48,7 @@ def _checksums(folder: Path) -> dict[str, str]:
 @contextmanager
 def verified_folder(kernel: str) -> Iterator[Path]:
     """One kernel's folder, emptied if it was damaged, and locked so that only one process compiles."""
-    folder = _root() / kernel
+    folder = cache_folder() / kernel
     manifest = folder / "manifest.json"
     with FileLock(folder.with_suffix(".lock")):
         folder.mkdir(exist_ok=True)

@@ -10,7 +10,8 @@ from srgrad_engine.operators.table import BY_CODE, CODES
 _ALIASES = {
     "plus": "add", "subtract": "sub", "minus": "sub", "mult": "mul", "multiply": "mul",
     "truediv": "div", "divide": "div", "true_divide": "div", "power": "pow", "powerabs": "powabs",
-    "negative": "neg", "positive": "id", "identity": "id", "absolute": "abs", "fabs": "abs",
+    "negative": "neg", "positive": "id", "identity": "id", "float64": "id",
+    "absolute": "abs", "fabs": "abs",
     "reciprocal": "recip", "inv": "recip", "ln": "log", "sqrt_abs": "sqrtabs", "abs2": "square",
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
     "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh",

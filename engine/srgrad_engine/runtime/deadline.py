@@ -3,6 +3,7 @@
 import ctypes
 import math
 import time
+from collections.abc import Callable
 
 from srgrad_engine.errors import DeadlineExceeded
 from srgrad_engine.kernels.task import DONE, EXPIRED
@@ -31,10 +32,17 @@ class Deadline:
 
     def extended(self, seconds: float) -> "Deadline":
         """A later deadline, which is cancelled with this one."""
-        extension = Deadline()
-        self._extensions.append(extension)
-        extension._moment.value = self._moment.value + seconds
-        return extension
+        return self._linked(lambda moment: moment + seconds)
+
+    def within(self, seconds: float) -> "Deadline":
+        """A deadline so many seconds from now at the latest, which is cancelled with this one."""
+        return self._linked(lambda moment: min(moment, _now() + seconds))
+
+    def _linked(self, moved: Callable[[float], float]) -> "Deadline":
+        linked = Deadline()
+        self._extensions.append(linked)
+        linked._moment.value = moved(self._moment.value)
+        return linked
 
     def check(self) -> None:
         if self.remaining < 0:

@@ -15,12 +15,12 @@ ROWS_TO_REPAY = 5_000_000
 _LONGEST = 3_000
 _MOST_WAITING = 64
 # What LLVM keeps for one loop: its pages, engine, module and context.
-_BYTES_A_LOOP = 1 << 20
+BYTES_A_LOOP = 1 << 20
 
 
 class Fusion:
     def __init__(self, budget: int) -> None:
-        self.loops: Lru[FusedLoop] = Lru(budget, lambda loop: _BYTES_A_LOOP)
+        self.loops: Lru[FusedLoop] = Lru(budget, lambda loop: BYTES_A_LOOP)
         self.compiled = 0
         self._compiler = ThreadPoolExecutor(1, "srgrad-fusion")
         self._room = threading.Semaphore(_MOST_WAITING)
@@ -32,7 +32,7 @@ class Fusion:
             return loop
         routine.rows_run += rows
         due = routine.rows_run >= ROWS_TO_REPAY and routine.fusable and routine.cost <= _LONGEST
-        if due and self.loops.budget >= _BYTES_A_LOOP and self._room.acquire(blocking=False):
+        if due and self.loops.budget >= BYTES_A_LOOP and self._room.acquire(blocking=False):
             routine.fusable = False
             self._compiler.submit(self._fuse, routine)
         return None

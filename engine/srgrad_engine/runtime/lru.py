@@ -37,6 +37,10 @@ class Lru(Generic[Held]):
             with self._lock:
                 self._entries[key] = value
 
+    def keys(self) -> list[Hashable]:
+        with self._lock:
+            return list(self._entries)
+
     def discard(self, key: Hashable) -> None:
         with self._lock:
             self._entries.pop(key, None)

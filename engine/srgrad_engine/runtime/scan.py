@@ -5,7 +5,7 @@ Every analysis is written as work on one part and a way to combine the parts, in
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,11 +15,9 @@ from srgrad_engine.kernels.task import QR
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.runtime.deadline import Deadline
 from srgrad_engine.runtime.routine import Question
-from srgrad_engine.runtime.run import Run
+from srgrad_engine.runtime.run import Answer, Run
 from srgrad_engine.runtime.table import PickedRows, Placement, Rows, Table
 from srgrad_engine.schema import Schema
-
-Answer = TypeVar("Answer")
 
 
 class Scan(Protocol):
@@ -103,8 +101,14 @@ def total(
 ) -> Floats:
     """A question's outputs reduced over all parts, as `Run.reduce` does over one."""
     work = partial(Run.reduce, question=question, mode=mode, inputs=inputs, length=length, picks=picks)
-    result, *rest = scan.each(work)
+    parts = iter(scan.each(work))
+    result = next(parts)
     with np.errstate(all="ignore"):
-        for part in rest:
-            result = np.linalg.qr(np.vstack([result, part]), "r") if mode == QR else result + part
+        for part in parts:
+            result = _stacked(result, part) if mode == QR else result + part
     return result
+
+
+def _stacked(upper: Floats, lower: Floats) -> Floats:
+    """The triangular factor of two such factors, one above the other."""
+    return np.asarray(np.linalg.qr(np.vstack([upper, lower]), "r"))

@@ -65,7 +65,7 @@ class Rows:
     ) -> None:
         self.table, self.start = table, start
         self.count = (table.rows if stop is None else stop) - start
-        self.offset, self.places = placement or (0, slice(0, self.count))
+        self.offset, self.places = placement or Placement(0, slice(0, self.count))
         matrix = table.matrix
         self._addresses = address_of(matrix) + 8 * start + matrix.strides[0] * np.arange(len(matrix))
         self._address = address_of(self._addresses)
@@ -92,7 +92,7 @@ class Rows:
             own: Ints = places - self.places.start
             return own[(own >= 0) & (own < self.count)]
         own = np.searchsorted(self.places, places).clip(max=self.count - 1)
-        return own[self.places[own] == places]
+        return np.extract(self.places[own] == places, own)
 
     def named(self, name: str) -> Floats:
         return self.values(self.table.schema.columns[name])

@@ -1,0 +1,35 @@
+"""Filling the kernel cache on a first start, with a process for each group of kernels so that all cores help."""
+
+import hashlib
+import logging
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from srgrad_engine.native.cache import cache_folder
+
+# Importing a module compiles its kernels. Each list goes to one process, and they take about as long.
+_GROUPS = (
+    ("fitting.restarts", "compiler.canonical", "kernels.statics", "kernels.batch"),
+    ("compiler.pipeline", "kernels.interpreter", "kernels.measure"),
+)
+_log = logging.getLogger(__name__)
+
+
+def warm_kernels() -> None:
+    """Nothing depends on this but speed: whatever it leaves undone is compiled on import."""
+    target = sys.version, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    chosen = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    # numba keeps code by the path and the time of its source, so a new installation starts cold.
+    installed = __file__, Path(__file__).stat().st_mtime
+    marker = cache_folder() / hashlib.sha256(repr((target, chosen, installed)).encode()).hexdigest()[:16]
+    if marker.exists():
+        return
+    _log.warning("compiling the kernels for this processor, which happens once and takes about half a minute")
+    imports = ["import " + ", ".join(f"srgrad_engine.{module}" for module in group) for group in _GROUPS]
+    compilers = [subprocess.Popen([sys.executable, "-P", "-c", statement]) for statement in imports]
+    if {compiler.wait() for compiler in compilers} == {0}:
+        marker.touch()
