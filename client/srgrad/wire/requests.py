@@ -1,0 +1,260 @@
+"""Request bodies. Unknown fields are refused, and no value is converted from another type."""
+
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    FiniteFloat,
+    SkipValidation,
+    Tag,
+    model_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
+
+Entry = TypeVar("Entry")
+
+# One error is enough: a long list of bad entries must not become a long list of errors.
+Many: TypeAlias = Annotated[list[Entry], Field(fail_fast=True)]
+Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**53)]
+Positive: TypeAlias = Annotated[int, Field(ge=1, lt=2**53)]
+Vector: TypeAlias = Many[FiniteFloat]
+Expression: TypeAlias = str | list[Any] | dict[str, Any]
+Dialect: TypeAlias = Literal["srtree", "operon", "gplearn", "deap", "pysr", "julia"]
+Method: TypeAlias = Literal["auto", "lm", "lbfgs", "adam"]
+Bound: TypeAlias = Annotated[list[float | None], Field(min_length=2, max_length=2)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class Roles(Body):
+    target: str | None = None
+    """By default the last column that has no other role."""
+    weights: str | None = None
+    sigma: str | None = None
+    """The target's standard deviations."""
+    features: Many[str] | None = None
+    """By default all the other columns."""
+    missing: Literal["error", "drop"] = "error"
+
+
+class FileOptions(Roles):
+    model_config = ConfigDict(strict=False)
+
+    separator: str | None = None
+    """One character, or `tab`. By default the one that the first lines use."""
+    decimal: Literal[".", ","] = "."
+    header: bool | None = None
+    """Whether the first row holds names; needed only where it could be either."""
+
+
+class ColumnsBody(Roles):
+    columns: dict[str, SkipValidation[list[float | None]]]
+
+
+class MatrixBody(Body):
+    X: SkipValidation[list[list[float | None]]]
+    y: SkipValidation[list[float | None]]
+    weights: SkipValidation[list[float | None] | None] = None
+    sigma: SkipValidation[list[float | None] | None] = None
+    missing: Literal["error", "drop"] = "error"
+
+
+class ShardsBody(Body):
+    shards: Annotated[Many[str], Field(min_length=1)]
+
+
+class RowChoice(Body):
+    """A half-open range, listed rows, or a seeded sample without replacement."""
+
+    start: Count | None = None
+    stop: Count | None = None
+    indices: Many[Count] | None = None
+    sample: Positive | None = None
+    seed: Count | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        ranged = self.start is not None or self.stop is not None
+        kinds = ranged + (self.indices is not None) + (self.sample is not None)
+        if kinds != 1 or (self.seed is not None and self.sample is None):
+            raise ValueError('give one of {"start", "stop"}, {"indices"} and {"sample", "seed"}')
+        return self
+
+
+LossName: TypeAlias = Literal[
+    "mse",
+    "sse",
+    "rmse",
+    "mae",
+    "mape",
+    "huber",
+    "pinball",
+    "log10",
+    "gaussian",
+    "bernoulli",
+    "poisson",
+    "roxy",
+]
+_OWNERS = {"delta": "huber", "tau": "pinball", "x_sigma": "roxy"}
+
+
+class NamedLoss(Body):
+    name: LossName
+    delta: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    tau: Annotated[float, Field(ge=0, le=1)] | None = None
+    x_sigma: str | None = None
+
+    @model_validator(mode="after")
+    def _own_options(self) -> Self:
+        for option, owner in _OWNERS.items():
+            if getattr(self, option) is not None and self.name != owner:
+                raise ValueError(f"{option} is an option of {owner}, not of {self.name}")
+        return self
+
+
+class CustomLoss(Body):
+    expression: Expression
+    """Of `prediction`, `target`, `sigma`, features and parameters."""
+    reduction: Literal["mean", "sum"] = "mean"
+
+
+def _kind_of_loss(value: object) -> str:
+    if isinstance(value, dict | Body):
+        return "[custom]" if "expression" in dict(value) else "[named]"
+    return "[name]"
+
+
+LossChoice: TypeAlias = Annotated[
+    Annotated[LossName, Tag("[name]")]
+    | Annotated[NamedLoss, Tag("[named]")]
+    | Annotated[CustomLoss, Tag("[custom]")],
+    Discriminator(_kind_of_loss),
+]
+
+
+class Names(Body):
+    """An item's own stand in place of its batch's."""
+
+    dialect: Dialect | None = None
+    variables: Literal["names", "positions"] | None = None
+    parameters: Many[str] | None = None
+    """Names for the first entries of theta."""
+
+
+class Notation(Names):
+    literals: Literal["constants", "parameters"] = "constants"
+    """`parameters` lifts each decimal literal into theta."""
+
+
+class TreeRequest(Notation):
+    expression: Expression
+
+
+class Item(Names):
+    expression: Expression | None = None
+    """Text, a nested tree or a postfix list. Give this or `tree`."""
+    tree: str | None = None
+    """An id from /trees."""
+    theta: Vector | None = None
+
+
+class Limits(Body):
+    bounds: Many[Bound | None] | None = None
+    """[low, high] for each entry of theta, with null for an open end."""
+    fixed: Many[Count] | None = None
+    """The entries of theta that keep their start."""
+
+
+class FitItem(Item, Limits):
+    pass
+
+
+class Options(Notation):
+    rows: RowChoice | None = None
+    timeout: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    """In seconds, up to the server's limit."""
+
+
+class LossOptions(Options):
+    loss: LossChoice = "mse"
+
+
+class EvaluateOptions(LossOptions):
+    gradient: bool = True
+    explain: bool = False
+    """Give the cause of a result that is not finite."""
+
+
+class FitOptions(EvaluateOptions, Limits):
+    gradient: bool = False
+    method: Method = "auto"
+    max_iterations: Count = 2000
+    """Steps taken from each start."""
+    tolerance: Annotated[FiniteFloat, Field(ge=0)] = 1e-10
+    restarts: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    """Further starts, drawn from `seed`: by default 0, or 4 where no start is given."""
+    seed: Count = 0
+    validation_rows: RowChoice | None = None
+    """Without `rows`, the fit uses all the others."""
+    formula: bool = False
+    """Also give the expression with the fitted values in it."""
+    batch_size: Annotated[int, Field(ge=1, le=1_000_000)] = 512
+    """For Adam."""
+    learning_rate: Annotated[FiniteFloat, Field(gt=0)] = 0.1
+    """For Adam."""
+
+
+class EvaluateRequest(EvaluateOptions, Item):
+    pass
+
+
+class FitRequest(FitOptions, FitItem):
+    pass
+
+
+# An item that is not valid stays as it came, to get its own error and harm no other.
+_OR_AS_IT_CAME = Field(union_mode="left_to_right")
+
+
+class EvaluateBatch(EvaluateOptions):
+    items: list[Annotated[Item | SkipJsonSchema[Any], _OR_AS_IT_CAME]]
+
+
+class FitBatch(FitOptions):
+    items: list[Annotated[FitItem | SkipJsonSchema[Any], _OR_AS_IT_CAME]]
+
+
+class PredictRequest(Options, Item):
+    X: Many[Vector] | None = None
+    """New rows, with a value for each feature."""
+    targets: bool = False
+    """Also give the target on each row."""
+    explain: bool = False
+
+
+class DerivativesRequest(LossOptions, Item):
+    hessian: bool = False
+    hvp: Vector | None = None
+    jacobian: bool = False
+    jvp: Vector | None = None
+    vjp: Vector | None = None
+    inputs: bool = False
+    residuals: bool = False
+    """Those whose squares a least-squares loss adds up, with weights and sigma in them."""
+    residual_jacobian: bool = False
+
+
+class ReportRequest(LossOptions, Item):
+    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.95
+
+
+class JobRequest(FitOptions):
+    """A batch of either kind, with the options of that kind. `timeout` is for each item."""
+
+    kind: Literal["fit", "evaluate"]
+    items: list[SkipValidation[FitItem]]
