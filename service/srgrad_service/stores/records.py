@@ -1,0 +1,40 @@
+"""Stored values: JSON that carries the version of its format."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from srgrad_engine.schema import Schema
+from srgrad_service.errors import StoreUnavailable
+
+# Ids reach keys and file names, so nothing else may pass for one.
+is_id = re.compile("[0-9a-f]{32}").fullmatch
+Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: Literal[1] = 1
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def decode(cls, stored: bytes) -> Self:
+        try:
+            return cls.model_validate_json(stored)
+        except ValidationError as error:
+            newer = any(problem["loc"] == ("format",) for problem in error.errors())
+            cause = "has a newer format; upgrade srgrad to read it" if newer else "is damaged"
+            raise StoreUnavailable(f"a stored {cls.__name__} {cause}") from error
+
+
+class DatasetRecord(Record):
+    """A dataset with `shards` has no column file of its own."""
+
+    id: Id
+    rows: int
+    columns: Schema
+    shards: tuple["DatasetRecord", ...] = ()

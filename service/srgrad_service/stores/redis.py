@@ -1,0 +1,83 @@
+"""Metadata in Redis, which replicas share. Only expiring keys have a TTL, so `volatile-lru` keeps the rest."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from srgrad_service.errors import StoreUnavailable
+
+_PREFIX = "srgrad:"
+_PATIENCE = 2.0
+
+
+class RedisStore:
+    """Once Redis has failed to answer, every call is refused at once until a `ping` gets through."""
+
+    def __init__(self, url: str) -> None:
+        # No retries: a write whose reply was lost would run twice.
+        self._pool = redis.BlockingConnectionPool.from_url(
+            url,
+            max_connections=16,
+            timeout=_PATIENCE,
+            socket_timeout=_PATIENCE,
+            socket_connect_timeout=_PATIENCE / 2,
+            retry=Retry(NoBackoff(), 0),
+        )
+        self._redis: Any = redis.Redis(connection_pool=self._pool)
+        self._outage: str | None = None
+
+    def _run(self, *command: object, **options: object) -> Any:
+        if self._outage and command != ("PING",):
+            raise StoreUnavailable(self._outage)
+        try:
+            return self._redis.execute_command(*command, **options)
+        except redis.OutOfMemoryError as error:
+            raise StoreUnavailable(
+                "Redis is full; delete datasets or jobs, or raise its maxmemory"
+            ) from error
+        except (redis.ConnectionError, redis.TimeoutError) as error:
+            self._outage = f"Redis does not answer: {error}"
+            raise StoreUnavailable(self._outage) from error
+        except redis.RedisError as error:
+            raise StoreUnavailable(f"Redis refused: {error}") from error
+
+    def add(self, table: str, key: str, value: bytes) -> bool:
+        return bool(self._run("HSETNX", _PREFIX + table, key, value))
+
+    def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
+        return self._run("HMGET", _PREFIX + table, *keys) if keys else []
+
+    def keys(self, table: str) -> list[str]:
+        return sorted(key.decode() for key in self._run("HKEYS", _PREFIX + table))
+
+    def remove(self, table: str, key: str) -> bool:
+        return bool(self._run("HDEL", _PREFIX + table, key))
+
+    def drop(self, table: str) -> None:
+        self._run("UNLINK", _PREFIX + table)
+
+    def keep(self, key: str, value: bytes, seconds: float) -> bool:
+        return (
+            self._run("SET", _PREFIX + key, value, "PX", math.ceil(1000 * seconds), "GET", get=True) is None
+        )
+
+    def claim(self, key: str, seconds: float) -> bool:
+        return bool(self._run("SET", _PREFIX + key, b"", "PX", math.ceil(1000 * seconds), "NX"))
+
+    def fetch(self, key: str, seconds: float) -> bytes | None:
+        value: bytes | None = self._run("GETEX", _PREFIX + key, "PX", math.ceil(1000 * seconds))
+        return value
+
+    def ping(self) -> None:
+        self._run("PING")
+        self._outage = None
+
+    def sweep(self) -> None:
+        """Redis does this by itself."""
+
+    def close(self) -> None:
+        self._pool.disconnect()

@@ -1,0 +1,133 @@
+"""Metadata in one SQLite file, which the workers of one machine share."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from srgrad_service.errors import StoreUnavailable
+
+_FORMAT = 1
+_TABLES = f"""
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE entries (name TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (name, key));
+CREATE TABLE expiring (key TEXT PRIMARY KEY, value BLOB NOT NULL, expires REAL NOT NULL);
+CREATE INDEX by_expiry ON expiring (expires);
+PRAGMA user_version = {_FORMAT};
+COMMIT;
+"""
+_TRIM = """
+DELETE FROM expiring WHERE expires <= (
+    SELECT max(expires) FROM (
+        SELECT expires, sum(length(key) + length(value)) OVER (ORDER BY expires DESC) AS newer FROM expiring
+    ) WHERE newer > ?
+)
+"""
+
+
+class SqliteStore:
+    """Past `budget` bytes of expiring keys, a sweep removes those nearest to their end."""
+
+    def __init__(self, path: Path, budget: int) -> None:
+        self._budget, self._lock = budget, threading.Lock()
+        # First opens that overlap can fail in WAL mode.
+        with FileLock(path.with_suffix(".lock")), self._guarded():
+            self._database = sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
+            [found] = self._database.execute("PRAGMA user_version").fetchone()
+            if found == 0:
+                self._database.executescript(_TABLES)
+            elif found != _FORMAT:
+                raise StoreUnavailable(f"the SQLite store has format {found}; upgrade srgrad to read it")
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.DatabaseError as error:
+            raise StoreUnavailable(f"the SQLite store failed: {error}") from error
+
+    @contextmanager
+    def _writing(self, durable: bool) -> Iterator[sqlite3.Connection]:
+        """Any commit survives the end of the process; a `durable` one survives the loss of power too."""
+        with self._guarded(), self._database as database:
+            database.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
+            database.execute("BEGIN IMMEDIATE")
+            yield database
+
+    def add(self, table: str, key: str, value: bytes) -> bool:
+        with self._writing(durable=True) as database:
+            return (
+                database.execute(
+                    "INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (table, key, value)
+                ).rowcount
+                > 0
+            )
+
+    def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
+        query = "SELECT value FROM entries WHERE name = ? AND key = ?"
+        with self._guarded():
+            return [(self._database.execute(query, (table, key)).fetchone() or [None])[0] for key in keys]
+
+    def keys(self, table: str) -> list[str]:
+        with self._guarded():
+            return [
+                key
+                for [key] in self._database.execute(
+                    "SELECT key FROM entries WHERE name = ? ORDER BY key", [table]
+                )
+            ]
+
+    def remove(self, table: str, key: str) -> bool:
+        with self._writing(durable=True) as database:
+            return (
+                database.execute("DELETE FROM entries WHERE name = ? AND key = ?", (table, key)).rowcount > 0
+            )
+
+    def drop(self, table: str) -> None:
+        with self._writing(durable=True) as database:
+            database.execute("DELETE FROM entries WHERE name = ?", [table])
+
+    def _set(self, key: str, value: bytes, seconds: float, replace: bool) -> bool:
+        with self._writing(durable=False) as database:
+            now = time.time()
+            new = not database.execute(
+                "SELECT 1 FROM expiring WHERE key = ? AND expires > ?", (key, now)
+            ).fetchone()
+            if new or replace:
+                database.execute("REPLACE INTO expiring VALUES (?, ?, ?)", (key, value, now + seconds))
+            return new
+
+    def keep(self, key: str, value: bytes, seconds: float) -> bool:
+        return self._set(key, value, seconds, replace=True)
+
+    def claim(self, key: str, seconds: float) -> bool:
+        return self._set(key, b"", seconds, replace=False)
+
+    def fetch(self, key: str, seconds: float) -> bytes | None:
+        with self._writing(durable=False) as database:
+            now = time.time()
+            database.execute(
+                "UPDATE expiring SET expires = ? WHERE key = ? AND expires > ?", (now + seconds, key, now)
+            )
+            row = database.execute(
+                "SELECT value FROM expiring WHERE key = ? AND expires > ?", (key, now)
+            ).fetchone()
+            return row[0] if row else None
+
+    def ping(self) -> None:
+        self.get("", [""])
+
+    def sweep(self) -> None:
+        with self._writing(durable=False) as database:
+            database.execute("DELETE FROM expiring WHERE expires <= ?", [time.time()])
+            database.execute(_TRIM, [self._budget])
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()

@@ -1,0 +1,36 @@
+"""The one interface to metadata. Every method raises StoreUnavailable if it cannot be sure of its effect."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+
+class Store(Protocol):
+    """Named tables, whose entries stay until they are removed, and keys that expire."""
+
+    def add(self, table: str, key: str, value: bytes) -> bool:
+        """True if the entry is new. One that exists is left as it is."""
+
+    def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    def keys(self, table: str) -> list[str]:
+        """In order."""
+
+    def remove(self, table: str, key: str) -> bool: ...
+
+    def drop(self, table: str) -> None: ...
+
+    def keep(self, key: str, value: bytes, seconds: float) -> bool:
+        """Set an expiring key; true if it is new."""
+
+    def claim(self, key: str, seconds: float) -> bool:
+        """Make an expiring key unless it exists; true for the one caller that does."""
+
+    def fetch(self, key: str, seconds: float) -> bytes | None:
+        """Read an expiring key, and give it so many seconds from now."""
+
+    def ping(self) -> None: ...
+
+    def sweep(self) -> None:
+        """Free the space of expired keys."""
+
+    def close(self) -> None: ...
