@@ -1,0 +1,63 @@
+"""From a request's bytes to its model, with a message that names the field at fault."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from srgrad_engine.errors import InvalidExpression, InvalidRequest, InvalidTheta, Refusal, TooLarge, quoted
+from srgrad_engine.parsing.vocabulary import nearest
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_MOST_ERRORS = 1000
+
+
+@contextmanager
+def reading_json() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise InvalidRequest(
+            "the JSON is nested too deeply; send a deep tree as text or as a postfix list"
+        ) from None
+    except ValueError as error:
+        raise InvalidRequest(f"the body is not valid JSON: {error}") from None
+
+
+def decode(model: type[Model], body: bytes, most_items: int) -> Model:
+    # Python's reader lets NaN through, so that the field that holds it can be named.
+    with reading_json():
+        document = json.loads(body)
+    items = document.get("items") if isinstance(document, dict) else None
+    if isinstance(items, list) and len(items) > most_items:
+        raise TooLarge(f"this route takes {most_items:,} items, not {len(items):,}; send them in parts")
+    return validated(model, document)
+
+
+def validated(model: type[Model], document: object) -> Model:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        if error.error_count() > _MOST_ERRORS:
+            raise InvalidRequest(f"{error.error_count():,} fields are unknown or wrong") from None
+        raise refusal_for(error.errors(include_url=False), list(model.model_fields)) from None
+
+
+def refusal_for(errors: Sequence[Mapping[str, Any]], fields: Sequence[str] = ()) -> Refusal:
+    error = min(errors, key=lambda error: error["type"] != "extra_forbidden")
+    # pydantic puts the branch of a union, in brackets, among the field names.
+    path = [part for part in error["loc"] if "[" not in str(part)]
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in path).lstrip(".")
+    if error["type"] == "extra_forbidden":
+        return InvalidRequest(f"unknown field {quoted(place)}{nearest(place, fields)}")
+    if not path and error["type"] == "model_type":
+        return InvalidRequest(f"expected a JSON object, not {quoted(error['input'])}")
+    if path[:1] == ["expression"] and error["type"] != "missing":
+        return InvalidExpression("`expression` must be text, a nested tree or a postfix list")
+    message = error["msg"].removeprefix("Value error, ")
+    shown = "" if isinstance(error["input"], dict | list) else f", not {quoted(error['input'])}"
+    kind = InvalidTheta if path[:1] == ["theta"] else InvalidRequest
+    return kind(f"{place}: {message[0].lower()}{message[1:]}{shown}")
