@@ -1,0 +1,1 @@
+"""Running chunks and shards on Dask."""

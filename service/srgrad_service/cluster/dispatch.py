@@ -1,0 +1,129 @@
+"""The service's side of Dask: where chunks and shards are sent, and what happens when a worker is lost."""
+
+import pickle
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import distributed
+
+from srgrad_engine.runtime.deadline import Deadline
+from srgrad_engine.runtime.run import Answer, Run
+from srgrad_engine.runtime.scan import Part
+from srgrad_service.cluster import entry, worker
+from srgrad_service.errors import Overloaded
+from srgrad_service.jobs.chunks import Chunk
+from srgrad_service.settings import Settings
+from srgrad_service.stores.records import DatasetRecord
+
+_CONNECTING_SECONDS = 3
+# How stale the list of workers may be, and so how long a task waits for one that has died.
+_POLL = 0.25
+_LOST = (OSError, CancelledError, distributed.KilledWorker, distributed.client.ClosedClientError)
+
+
+@contextmanager
+def _guarded() -> Iterator[None]:
+    try:
+        yield
+    except _LOST as error:
+        raise Overloaded(f"the Dask cluster does not answer: {type(error).__name__}") from error
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self._address = settings.dask_scheduler
+        secrets = {"api_key": None, "redis_url": None, "data_dir": settings.data_dir.absolute()}
+        self._settings = settings.model_copy(update=secrets)
+        self._lock = threading.Lock()
+        self._client: Any = None
+        self._threads: dict[str, int] = {}
+        self._listed = -_POLL
+
+    def _workers(self) -> dict[str, int]:
+        """The threads of each worker. It connects on first use, and again if the scheduler has restarted."""
+        with self._lock, _guarded():
+            if self._client is None or self._client.status != "running":
+                self.close()
+                self._client = distributed.Client(
+                    self._address, timeout=_CONNECTING_SECONDS, set_as_default=False
+                )
+            if time.monotonic() - self._listed > _POLL:
+                self._threads, self._listed = self._client.nthreads(), time.monotonic()
+            return self._threads
+
+    def close(self) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            client.close(timeout=_CONNECTING_SECONDS)
+
+    def _submit(self, work: Callable[[], object], **placement: object) -> Any:
+        with _guarded():
+            return self._client.submit(entry.run, pickle.dumps(work), pure=False, **placement)
+
+    def capacity(self) -> int:
+        """Two chunks for each thread, so that none idles while a result travels."""
+        return 2 * sum(self._workers().values())
+
+    def submit(self, chunk: Chunk, cancellation: Deadline) -> Future[bytes]:
+        task = self._submit(partial(worker.run_chunk, self._settings, chunk), priority=-1)
+        outcome: Future[bytes] = Future()
+
+        def settle(task: Any) -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    with _guarded():
+                        outcome.set_result(task.result())
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        outcome.add_done_callback(lambda _: task.release())
+        task.add_done_callback(settle)
+        return outcome
+
+    def run_shards(
+        self, parts: Sequence[tuple[DatasetRecord, Part]], work: Callable[[Run], Answer], deadline: Deadline
+    ) -> Iterator[Answer]:
+        """One task for each worker, with the shards that fall to it. A lost worker's are dealt out again."""
+        answers: dict[int, Answer] = {}
+        while len(answers) < len(parts):
+            addresses = sorted(self._workers())
+            if not addresses:
+                raise Overloaded("the Dask cluster has no workers")
+            shares: dict[str, list[int]] = {}
+            for place, (_, part) in enumerate(parts):
+                if place not in answers:
+                    shares.setdefault(addresses[part.shard % len(addresses)], []).append(place)
+            tasks = {
+                address: self._submit(
+                    partial(
+                        worker.run_shards,
+                        self._settings,
+                        [parts[at] for at in places],
+                        work,
+                        deadline.remaining,
+                    ),
+                    workers=[address],
+                )
+                for address, places in shares.items()
+            }
+            try:
+                for address, task in tasks.items():
+                    if (results := self._wait(task, address, deadline)) is not None:
+                        answers.update(zip(shares[address], results, strict=True))
+            finally:
+                for task in tasks.values():
+                    task.release()
+        return (answers[place] for place in range(len(parts)))
+
+    def _wait(self, task: Any, address: str, deadline: Deadline) -> list[Any] | None:
+        while address in self._workers():
+            deadline.check()
+            with _guarded(), suppress(TimeoutError):
+                results: list[Any] = task.result(timeout=_POLL)
+                return results
+        return None

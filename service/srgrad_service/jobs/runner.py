@@ -1,0 +1,175 @@
+"""The thread in each web worker that takes chunks of unfinished jobs and stores their results.
+
+A lease keeps two workers off one chunk. It is renewed while the chunk runs, so the chunks of a worker
+that has died are free again within seconds.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from srgrad.wire.replies import Error
+from srgrad_engine.errors import Refusal
+from srgrad_engine.runtime.deadline import Deadline
+from srgrad_service.catalog import Catalog
+from srgrad_service.errors import DatasetNotFound, Overloaded, Unavailable, describe
+from srgrad_service.jobs.book import JobBook, JobRecord
+from srgrad_service.jobs.chunks import Chunk
+from srgrad_service.stores.store import Store
+from srgrad_service.workbench import Workbench
+
+_LEASE = 5.0
+_TICK = 0.2
+# A chunk that meets an outage is tried once for each lease, for about this long, before its job fails.
+_PATIENCE = 120
+# A chunk waits at most so long for a pause in the requests, so that a busy server still finishes its jobs.
+_LONGEST_DEFERENCE = 1.0
+_log = logging.getLogger(__name__)
+
+
+class ChunkPool(Protocol):
+    def capacity(self) -> int:
+        """How many chunks to have under way."""
+
+    def submit(self, chunk: Chunk, cancellation: Deadline) -> Future[bytes]: ...
+
+
+class LocalPool:
+    """One chunk at a time, behind interactive requests."""
+
+    def __init__(self, bench: Workbench, busy: Callable[[], bool]) -> None:
+        self._bench, self._busy = bench, busy
+        self._thread = ThreadPoolExecutor(1, "srgrad-job")
+
+    def capacity(self) -> int:
+        return 1
+
+    def submit(self, chunk: Chunk, cancellation: Deadline) -> Future[bytes]:
+        return self._thread.submit(self._run, chunk, cancellation)
+
+    def _run(self, chunk: Chunk, cancellation: Deadline) -> bytes:
+        end = time.monotonic() + _LONGEST_DEFERENCE
+        while self._busy() and time.monotonic() < end and cancellation.remaining > 0:
+            time.sleep(0.01)
+        return chunk.run(self._bench, cancellation)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+
+@dataclass
+class _Flight:
+    job: JobRecord
+    chunk: int
+    pool: ChunkPool
+    future: Future[bytes]
+    cancellation: Deadline
+    leased: float
+
+    def abandon(self) -> None:
+        self.cancellation.cancel()
+        self.future.cancel()
+
+
+def _lease(job: JobRecord, chunk: int) -> str:
+    return f"lease:{job.id}:{chunk}"
+
+
+class JobRunner:
+    """Chunks on a dataset of shards stay `local` even with a `cluster`, whose workers then take the shards."""
+
+    def __init__(
+        self, book: JobBook, store: Store, catalog: Catalog, local: ChunkPool, cluster: ChunkPool | None
+    ) -> None:
+        self._book, self._store, self._catalog = book, store, catalog
+        self._local, self._cluster = local, cluster
+        self._flights: list[_Flight] = []
+        self._untried: dict[str, Iterator[int]] = {}
+        self._outages: Counter[tuple[str, int]] = Counter()
+        self._wake, self._stopping = threading.Event(), False
+        self._thread = threading.Thread(target=self._work, name="srgrad-jobs", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._thread.join()
+        for flight in self._flights:
+            flight.abandon()
+            with suppress(Unavailable):
+                self._store.keep(_lease(flight.job, flight.chunk), b"", 0.001)
+
+    def _work(self) -> None:
+        while not self._stopping:
+            self._wake.clear()
+            try:
+                self._step()
+            except Unavailable as outage:
+                _log.debug("jobs are waiting", extra={"cause": str(outage)})
+            except Exception:
+                _log.exception("jobs could not be advanced")
+            self._wake.wait(_TICK)
+
+    def _step(self) -> None:
+        jobs = self._book.unfinished()
+        wanted = {job.id for job in jobs}
+        for flight in list(self._flights):
+            if flight.job.id not in wanted:
+                flight.abandon()
+            elif flight.future.done():
+                self._land(flight)
+            else:
+                if time.monotonic() - flight.leased > _LEASE / 4:
+                    self._store.keep(_lease(flight.job, flight.chunk), b"", _LEASE)
+                    flight.leased = time.monotonic()
+                continue
+            self._flights.remove(flight)
+        self._untried = {job: chunks for job, chunks in self._untried.items() if job in wanted}
+        if not jobs:
+            self._outages.clear()
+        for job in jobs:
+            try:
+                self._launch(job)
+            except DatasetNotFound as gone:
+                self._book.end(job.id, "failed", describe(gone))
+
+    def _land(self, flight: _Flight) -> None:
+        job = flight.job
+        error = Overloaded("the chunk was lost") if flight.future.cancelled() else flight.future.exception()
+        if error is None:
+            self._book.record(job, flight.chunk, flight.future.result())
+        elif isinstance(error, Unavailable) and self._outages[job.id, flight.chunk] < _PATIENCE / _LEASE:
+            self._outages[job.id, flight.chunk] += 1
+        elif isinstance(error, Refusal):
+            self._book.end(job.id, "failed", describe(error))
+        else:
+            _log.error("a chunk failed", exc_info=error, extra={"job": job.id})
+            self._book.end(
+                job.id, "failed", Error(code="internal", detail=f"a chunk failed: {type(error).__name__}")
+            )
+
+    def _launch(self, job: JobRecord) -> None:
+        dataset = self._catalog.read(job.dataset)
+        pool = self._cluster if self._cluster and not dataset.shards else self._local
+        if job.id not in self._untried:
+            self._untried[job.id] = iter(sorted(set(range(job.chunks)) - self._book.finished(job)))
+        room = pool.capacity() - sum(flight.pool is pool for flight in self._flights)
+        while room > 0:
+            chunk = next(self._untried[job.id], None)
+            if chunk is None:
+                del self._untried[job.id]
+                if len(self._book.finished(job)) == job.chunks:
+                    self._book.end(job.id, "done")
+                return
+            if self._store.claim(_lease(job, chunk), _LEASE) and (content := self._book.begin(job, chunk)):
+                cancellation = Deadline()
+                future = pool.submit(Chunk(dataset, job.kind, *content), cancellation)
+                self._flights.append(_Flight(job, chunk, pool, future, cancellation, time.monotonic()))
+                future.add_done_callback(lambda _: self._wake.set())
+                room -= 1
