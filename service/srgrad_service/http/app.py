@@ -1,0 +1,89 @@
+"""The ASGI application."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Response
+from fastapi.responses import PlainTextResponse
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import TypeAdapter
+from starlette.types import ASGIApp
+
+from srgrad.wire.replies import Health, Problem
+from srgrad_service.errors import StoreUnavailable
+from srgrad_service.http import problems
+from srgrad_service.http.compute import add_compute_routes
+from srgrad_service.http.gate import Gate
+from srgrad_service.http.lanes import Lanes
+from srgrad_service.http.resources import add_dataset_routes, add_job_routes
+from srgrad_service.service import Service
+
+_DESCRIPTION = (
+    "Loss, gradient and fitted parameters of expression trees."
+    " Run the example of `POST /v1/datasets` first: the other examples use its id."
+)
+
+
+def create_app(service: Service) -> ASGIApp:
+    """The service is closed when the application shuts down."""
+    lanes = Lanes(service.settings, service.metrics)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await asyncio.to_thread(service.close)
+        lanes.close()
+
+    app = FastAPIOffline(
+        title="srgrad",
+        version=version("srgrad"),
+        description=_DESCRIPTION,
+        redoc_url=None,
+        lifespan=lifespan,
+        responses=problems.RESPONSES,
+        openapi_tags=[{"name": name} for name in ("datasets", "compute", "jobs", "health")],
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    documentation = app.router.routes[:]
+    app.router.routes.clear()
+    add_compute_routes(app, service, lanes)
+    add_dataset_routes(app, service, lanes)
+    add_job_routes(app, service, lanes)
+    _add_health_routes(app, service)
+    app.router.routes += documentation
+    problems.handle_errors(app)
+    _describe_problems(app)
+    return Gate(app, service.settings, service.metrics)
+
+
+def _add_health_routes(app: FastAPI, service: Service) -> None:
+    @app.get("/healthz", summary="The process lives", tags=["health"])
+    async def health() -> Health:
+        return Health(status="ok")
+
+    @app.get("/readyz", summary="Kernels are loaded and the store answers", tags=["health"])
+    async def ready() -> Health:
+        if service.outage:
+            raise StoreUnavailable(service.outage)
+        return Health(status="ok")
+
+    @app.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse, tags=["health"])
+    def metrics() -> Response:
+        return Response(service.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _describe_problems(app: FastAPI) -> None:
+    plain = app.openapi
+
+    def with_problems() -> dict[str, Any]:
+        description = plain()
+        description["components"]["schemas"]["Problem"] = TypeAdapter(Problem).json_schema()
+        return description
+
+    app.openapi = with_problems  # type: ignore[method-assign]

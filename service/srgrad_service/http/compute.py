@@ -1,0 +1,149 @@
+"""The compute routes. They read the raw body and write bytes, in half the time of an ordinary handler."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import Annotated, Any
+
+from fastapi import Body, FastAPI
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from srgrad.wire import replies, requests
+from srgrad_engine.errors import TooLarge
+from srgrad_engine.runtime.deadline import Deadline
+from srgrad_service.decoding import decode
+from srgrad_service.http import examples
+from srgrad_service.http.lanes import Lanes
+from srgrad_service.jobs.chunks import submit_job
+from srgrad_service.operations.analyse import derivatives, predict_rows, report_on
+from srgrad_service.operations.call import Call
+from srgrad_service.operations.evaluate import evaluate_batch, evaluate_one
+from srgrad_service.operations.fit import fit_batch, fit_one
+from srgrad_service.operations.trees import add_tree
+from srgrad_service.service import Service
+
+# Decoding this much takes about a millisecond, which the event loop can spare.
+_SMALL_BODY = 1 << 16
+_JSON = (b"content-type", b"application/json")
+
+
+@dataclass(frozen=True)
+class Operation:
+    path: str
+    summary: str
+    run: Callable[[Call, Any], Any]
+    request: type[BaseModel]
+    reply: type
+    status: int = 200
+
+
+def _operations(service: Service) -> list[Operation]:
+    """The most used first, since routes are matched in order."""
+    # fmt: off
+    return [
+        Operation("evaluate", "Loss and gradient at a theta",
+                  evaluate_one, requests.EvaluateRequest, replies.EvaluateReply),
+        Operation("evaluate/batch", "Loss and gradient of many trees",
+                  evaluate_batch, requests.EvaluateBatch, replies.EvaluateResults),
+        Operation("fit", "Fit a tree's parameters", fit_one, requests.FitRequest, replies.FitReply),
+        Operation("fit/batch", "Fit a population", fit_batch, requests.FitBatch, replies.FitResults),
+        Operation("trees", "Compile a tree and get its id",
+                  partial(add_tree, service.trees), requests.TreeRequest, replies.TreeReply),
+        Operation("predict", "The model's value on each row",
+                  predict_rows, requests.PredictRequest, replies.PredictReply),
+        Operation("derivatives", "Hessian, Jacobian and their products",
+                  derivatives, requests.DerivativesRequest, replies.DerivativesReply),
+        Operation("report", "Metrics, information criteria and standard errors",
+                  report_on, requests.ReportRequest, replies.ReportReply),
+        Operation("jobs", "Start a job of up to a million items",
+                  partial(submit_job, service.jobs), requests.JobRequest, replies.JobReply, 202),
+    ]
+    # fmt: on
+
+
+def declared_length(scope: Scope) -> int | None:
+    for name, value in scope["headers"]:
+        if name == b"content-length":
+            return int(value)
+    return None
+
+
+def _too_long(limit: int) -> TooLarge:
+    return TooLarge(f"this route takes a body of {limit:,} bytes; this has more")
+
+
+async def body_parts(scope: Scope, receive: Receive, limit: int) -> AsyncIterator[bytes]:
+    if (declared_length(scope) or 0) > limit:
+        raise _too_long(limit)
+    size, more = 0, True
+    while more:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        part, more = message.get("body", b""), message.get("more_body", False)
+        size += len(part)
+        if size > limit:
+            raise _too_long(limit)
+        yield part
+
+
+class _Endpoint:
+    def __init__(self, operation: Operation, service: Service, lanes: Lanes) -> None:
+        settings = service.settings
+        self._operation, self._service, self._lanes = operation, service, lanes
+        self._limit, self._timeout = settings.max_body_bytes, settings.timeout
+        most_items = (
+            settings.max_job_items if operation.request is requests.JobRequest else settings.max_batch_items
+        )
+        self._decode = partial(decode, operation.request, most_items=most_items)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        length = declared_length(scope)
+        if length is not None and length <= _SMALL_BODY:
+            body = b"".join([part async for part in body_parts(scope, receive, self._limit)])
+            reply = await self._answer(scope, receive, monotonic(), self._decode(body))
+        else:
+            with self._lanes.holding(min(length or 0, self._limit)):
+                body = b"".join([part async for part in body_parts(scope, receive, self._limit)])
+                started = monotonic()
+                request = await self._lanes.light.run(partial(self._decode, body))
+                reply = await self._answer(scope, receive, started, request)
+        headers = [_JSON, (b"content-length", b"%d" % len(reply))]
+        await send({"type": "http.response.start", "status": self._operation.status, "headers": headers})
+        await send({"type": "http.response.body", "body": reply})
+
+    def _answer(self, scope: Scope, receive: Receive, started: float, request: Any) -> Awaitable[bytes]:
+        seconds = min(getattr(request, "timeout", None) or self._timeout, self._timeout)
+        deadline, run = Deadline(seconds - (monotonic() - started)), self._operation.run
+        work = partial(
+            self._service.answer, scope["path_params"]["dataset"], lambda call: run(call, request), deadline
+        )
+        return self._lanes.run(work, deadline, receive)
+
+
+def add_compute_routes(app: FastAPI, service: Service, lanes: Lanes) -> None:
+    for operation in _operations(service):
+
+        def signature(dataset: examples.DatasetId, body: Any) -> None:
+            """FastAPI describes the route from this, and never calls it."""
+
+        example = Body(openapi_examples=examples.bodies(operation.path))
+        signature.__annotations__["body"] = Annotated[operation.request, example]
+        signature.__doc__ = None
+        app.router.add_api_route(
+            f"/v1/datasets/{{dataset}}/{operation.path}",
+            signature,
+            methods=["POST"],
+            name=operation.path.replace("/", "_"),
+            summary=operation.summary,
+            response_model=operation.reply,
+            status_code=operation.status,
+            tags=["jobs" if operation.path == "jobs" else "compute"],
+        )
+        route = app.router.routes[-1]
+        assert isinstance(route, APIRoute)
+        route.app = _Endpoint(operation, service, lanes)

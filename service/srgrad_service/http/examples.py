@@ -1,0 +1,37 @@
+"""The examples in /docs. Ids are hashes, so after the example dataset is posted, the others run as they stand."""
+
+from typing import Annotated, Any
+
+from fastapi import Path
+from fastapi.openapi.models import Example
+
+DATASET = {"columns": {"x0": [0, 1, 2, 3, 4], "y": [2.0, 1.2, 0.75, 0.44, 0.27]}}
+_DATASET_ID = "56274d5b4ef961e85234a256f271afdd"
+_TREE_ID = "e6a2aae702efc810f7fc9b3f813bdd96"
+
+_DECAY = {"expression": "t0*exp(-t1*x0)", "theta": [2.0, 0.5]}
+_POPULATION = [_DECAY, {"expression": "t0/(1 + t1*x0)", "theta": [1.0, 1.0]}]
+_BODIES: dict[str, dict[str, Any]] = {
+    "evaluate": _DECAY,
+    "evaluate/batch": {"items": _POPULATION, "loss": "mae"},
+    "fit": {"expression": "a*exp(-b*x0)", "parameters": ["a", "b"], "formula": True},
+    "fit/batch": {"items": _POPULATION, "max_iterations": 20},
+    "trees": {"expression": _DECAY["expression"]},
+    "predict": _DECAY | {"X": [[0.5], [10]]},
+    "derivatives": _DECAY | {"hessian": True, "jacobian": True},
+    "report": _DECAY,
+    "jobs": {"kind": "fit", "items": _POPULATION},
+}
+
+
+def _only(value: object) -> dict[str, Example]:
+    return {"example": Example(value=value)}
+
+
+def bodies(path: str) -> dict[str, Example]:
+    return _only(_BODIES[path])
+
+
+DatasetId = Annotated[str, Path(description="From POST /v1/datasets", openapi_examples=_only(_DATASET_ID))]
+TreeId = Annotated[str, Path(description="From POST .../trees", openapi_examples=_only(_TREE_ID))]
+JobId = Annotated[str, Path(description="From POST .../jobs")]

@@ -1,0 +1,81 @@
+"""`Client.local()`: the application itself, called in this process with no socket."""
+
+import asyncio
+import io
+import os
+import tempfile
+import threading
+import weakref
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote
+
+from starlette.datastructures import Headers
+from starlette.types import Message
+
+from srgrad._transport import Reply
+from srgrad_engine.native.warming import warm_kernels
+from srgrad_service.settings import Settings
+
+_PART = 1 << 20
+
+
+class LocalTransport:
+    def __init__(self, data_dir: str | os.PathLike[str] | None) -> None:
+        warm_kernels()
+        # Importing these loads the kernels.
+        from srgrad_service.http.app import create_app
+        from srgrad_service.service import Service
+
+        with ExitStack() as held:
+            folder = Path(data_dir or held.enter_context(tempfile.TemporaryDirectory(prefix="srgrad-")))
+            alone = {"redis_url": None, "columns_url": None, "dask_scheduler": None, "api_key": None}
+            service = Service(Settings().model_copy(update={"data_dir": folder, "workers": 1, **alone}))
+            held.callback(service.close)
+            self._app = create_app(service)
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=_serve, args=[self._loop], name="srgrad-local", daemon=True).start()
+            held.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+            self._closing = weakref.finalize(self, held.pop_all().close)
+
+    def exchange(self, method: str, target: str, body: bytes | IO[bytes], once: bool) -> Reply:
+        if not self._closing.alive:
+            raise OSError("the local client has been closed")
+        answer = asyncio.run_coroutine_threadsafe(self._call(method, target, body), self._loop)
+        try:
+            return answer.result()
+        finally:
+            # After Ctrl-C this stops the work.
+            answer.cancel()
+
+    async def _call(self, method: str, target: str, body: bytes | IO[bytes]) -> Reply:
+        file = io.BytesIO(body) if isinstance(body, bytes) else body
+        length, sent = file.seek(0, 2) - file.seek(0), False
+        messages: list[Message] = []
+
+        async def receive() -> Message:
+            nonlocal sent
+            if sent:
+                await asyncio.Future()
+            part = file.read(_PART)
+            sent = len(part) < _PART
+            return {"type": "http.request", "body": part, "more_body": not sent}
+
+        async def send(message: Message) -> None:
+            messages.append(message)
+
+        path, _, query = target.partition("?")
+        scope = {"type": "http", "method": method, "path": unquote(path), "query_string": query.encode()}
+        await self._app(scope | {"headers": [(b"content-length", b"%d" % length)]}, receive, send)
+        start, *parts = messages
+        content_type = Headers(raw=start["headers"]).get("content-type", "")
+        return Reply(start["status"], content_type, "", b"".join(part["body"] for part in parts))
+
+    def close(self) -> None:
+        self._closing()
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()

@@ -1,0 +1,95 @@
+"""Starting the workers, after everything that can be checked or prepared once has been."""
+
+import ipaddress
+import logging
+import logging.config
+import os
+import socket
+import tempfile
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any
+
+import uvicorn
+
+from srgrad_engine.errors import InvalidRequest
+from srgrad_engine.native.warming import warm_kernels
+from srgrad_service.settings import Settings
+from srgrad_service.stores.opening import open_store
+
+# Longer than the idle time of clients and proxies, so that they are the ones to close a connection.
+_KEEP_ALIVE = 620
+# A worker answers the supervisor only when it has the GIL, and may first have to compile a damaged kernel.
+_WORKER_PATIENCE = 120
+_log = logging.getLogger(__name__)
+
+
+def _logging(level: str) -> dict[str, Any]:
+    """One JSON object a line, on standard error."""
+    formatter = {
+        "()": "pythonjsonlogger.json.JsonFormatter",
+        "fmt": "%(levelname)s %(name)s %(process)d %(message)s",
+        "rename_fields": {"levelname": "level", "name": "logger", "process": "pid"},
+        "reserved_attrs": [*vars(logging.makeLogRecord({})), "color_message"],
+        "timestamp": True,
+    }
+    return {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "formatters": {"json": formatter},
+        "handlers": {"json": {"class": "logging.StreamHandler", "formatter": "json"}},
+        "root": {"handlers": ["json"], "level": "WARNING"},
+        "loggers": {
+            name: {"level": level.upper()} for name in ("srgrad_service", "srgrad_engine", "uvicorn")
+        },
+    }
+
+
+def _check(settings: Settings) -> None:
+    for setting, module in (("dask_scheduler", "distributed"), ("columns_url", "fsspec")):
+        if getattr(settings, setting) and not find_spec(module):
+            raise InvalidRequest(f"SRGRAD_{setting.upper()} needs the extra: pip install 'srgrad[cluster]'")
+    open_store(settings).close()
+    tempfile.TemporaryFile(dir=settings.data_dir).close()
+    family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
+    socket.create_server(address, family=family).close()
+
+
+def warn_if_open(settings: Settings) -> None:
+    addresses = [ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(settings.host, None)]
+    if settings.api_key is None and not all(address.is_loopback for address in addresses):
+        _log.warning("listening beyond loopback without SRGRAD_API_KEY: anyone who can reach it can use it")
+
+
+def serve(flags: Mapping[str, object]) -> None:
+    """Workers read their settings from the environment, so the flags are put there."""
+    os.environ.update(
+        {f"SRGRAD_{name.upper()}": str(value) for name, value in flags.items() if value is not None}
+    )
+    # Kernels have their own threads, and LAPACK's would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator reserves a gigabyte at once, and keeps what an upload has used.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    settings = Settings()
+    logging.config.dictConfig(_logging(settings.log_level))
+    _check(settings)
+    warn_if_open(settings)
+    warm_kernels()
+    with tempfile.TemporaryDirectory(prefix="srgrad-") as run_dir:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = run_dir
+        uvicorn.run(
+            "srgrad_service.http.worker:start",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.workers,
+            lifespan="on",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            access_log=False,
+            log_config=_logging(settings.log_level),
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=settings.drain_seconds,
+            timeout_worker_healthcheck=_WORKER_PATIENCE,
+        )
