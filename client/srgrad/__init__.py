@@ -1,1 +1,45 @@
-"""The wire models of srgrad."""
+"""The Python client of srgrad. The names in `__all__` are its whole public surface."""
+
+from srgrad._asynchronous import AsyncClient, AsyncDataset, AsyncJob
+from srgrad._client import Client
+from srgrad._dataset import Dataset
+from srgrad._errors import (
+    DeadlineExceeded,
+    InvalidDataset,
+    InvalidExpression,
+    InvalidRequest,
+    InvalidTheta,
+    NotFound,
+    SrgradError,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+)
+from srgrad._job import Job
+from srgrad._objective import Objective
+from srgrad._results import Evaluation, Fit, Progress, Report, Tree
+
+__all__ = [
+    "AsyncClient",
+    "AsyncDataset",
+    "AsyncJob",
+    "Client",
+    "Dataset",
+    "DeadlineExceeded",
+    "Evaluation",
+    "Fit",
+    "InvalidDataset",
+    "InvalidExpression",
+    "InvalidRequest",
+    "InvalidTheta",
+    "Job",
+    "NotFound",
+    "Objective",
+    "Progress",
+    "Report",
+    "SrgradError",
+    "TooLarge",
+    "Tree",
+    "Unauthorized",
+    "Unavailable",
+]

@@ -1,0 +1,148 @@
+"""The same client for asyncio. Each method runs its blocking twin on a thread, so nothing is written twice."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from numpy.typing import ArrayLike
+
+from srgrad._channel import encode
+from srgrad._client import Client
+from srgrad._dataset import Dataset, Description
+from srgrad._expressions import item
+from srgrad._job import Job
+from srgrad._merging import Merger
+from srgrad._options import EvaluateOptions, FitOptions, on_the_wire
+from srgrad._results import Evaluation, Fit
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Wrapped = TypeVar("Wrapped")
+
+_THREADS = 32
+_POLL = 0.1
+
+
+class _Twin:
+    def __init__(self, blocking: Any, threads: ThreadPoolExecutor, merger: Merger) -> None:
+        self._blocking, self._threads, self._merger = blocking, threads, merger
+
+    async def _run(self, method: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+        work = partial(method, self._blocking, *arguments, **options)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+def _twin(
+    method: Callable[Concatenate[Any, Arguments], Result], wrap: Callable[[_Twin, Result], Wrapped]
+) -> Callable[Concatenate[_Twin, Arguments], Coroutine[Any, Any, Wrapped]]:
+    @wraps(method)
+    async def twin(self: _Twin, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Wrapped:
+        return wrap(self, await self._run(method, *arguments, **options))
+
+    return twin
+
+
+def _same(
+    method: Callable[Concatenate[Any, Arguments], Result],
+) -> Callable[Concatenate[_Twin, Arguments], Coroutine[Any, Any, Result]]:
+    return _twin(method, lambda _, result: result)
+
+
+class AsyncJob(_Twin):
+    def __init__(self, owner: _Twin, job: Job) -> None:
+        super().__init__(job, owner._threads, owner._merger)
+        self.ids = job.ids
+
+    progress = _same(Job.progress)
+    results = _same(Job.results)
+    cancel = _same(Job.cancel)
+
+    async def wait(self) -> list[Any]:
+        """All the results. Raises if the job ends otherwise."""
+        while (await self.progress()).state in ("queued", "running"):
+            await asyncio.sleep(_POLL)
+        return await self._run(Job.wait)
+
+
+class AsyncDataset(Description, _Twin):
+    """Concurrent calls of `evaluate` or of `fit` with equal options are merged into batches."""
+
+    def __init__(self, owner: _Twin, dataset: Dataset) -> None:
+        Description.__init__(self, dataset._reply)
+        _Twin.__init__(self, dataset, owner._threads, owner._merger)
+
+    async def _merged(
+        self, batch: Callable[..., Any], expression: object, theta: ArrayLike | None, options: Any
+    ) -> Any:
+        # What cannot be sent must fail here, and not in a batch with other callers' items.
+        encode(item(expression, theta))
+        kind = self.id, batch, encode(on_the_wire(options))
+        return await self._merger.call(kind, partial(self._run, batch, **options), expression, theta)
+
+    async def evaluate(
+        self, expression: object, theta: ArrayLike | None = None, **options: Unpack[EvaluateOptions]
+    ) -> Evaluation:
+        result: Evaluation = await self._merged(Dataset.evaluate_batch, expression, theta, options)
+        return result
+
+    async def fit(
+        self, expression: object, theta: ArrayLike | None = None, **options: Unpack[FitOptions]
+    ) -> Fit:
+        result: Fit = await self._merged(Dataset.fit_batch, expression, theta, options)
+        return result
+
+    compile = _same(Dataset.compile)
+    tree = _same(Dataset.tree)
+    evaluate_batch = _same(Dataset.evaluate_batch)
+    fit_batch = _same(Dataset.fit_batch)
+    predict = _same(Dataset.predict)
+    targets = _same(Dataset.targets)
+    derivatives = _same(Dataset.derivatives)
+    report = _same(Dataset.report)
+    submit = _twin(Dataset.submit, AsyncJob)
+    delete = _same(Dataset.delete)
+
+
+class AsyncClient(_Twin):
+    """See `Client`."""
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        api_key: str | None = None,
+        retries: int = 8,
+        timeout: float = 600,
+    ) -> None:
+        client = Client(url, api_key=api_key, retries=retries, timeout=timeout)
+        super().__init__(client, ThreadPoolExecutor(_THREADS, "srgrad-client"), Merger())
+
+    @classmethod
+    def local(cls, data_dir: str | os.PathLike[str] | None = None) -> Self:
+        client = cls()
+        client._blocking = Client.local(data_dir)
+        return client
+
+    register = _twin(Client.register, AsyncDataset)
+    join = _twin(Client.join, AsyncDataset)
+    dataset = _twin(Client.dataset, AsyncDataset)
+    datasets = _twin(
+        Client.datasets, lambda owner, found: [AsyncDataset(owner, dataset) for dataset in found]
+    )
+    ready = _same(Client.ready)
+
+    def job(self, id: str, *more: str) -> AsyncJob:
+        return AsyncJob(self, self._blocking.job(id, *more))
+
+    async def close(self) -> None:
+        await self._run(Client.close)
+        self._threads.shutdown(wait=False)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

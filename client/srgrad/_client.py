@@ -1,0 +1,114 @@
+"""The way in."""
+
+import os
+from collections.abc import Iterable, Sequence
+from importlib.metadata import entry_points
+from typing import Any, Literal, Self
+
+from numpy.typing import ArrayLike
+
+from srgrad._channel import Channel, encode, target
+from srgrad._dataset import Dataset
+from srgrad._errors import Unavailable
+from srgrad._job import Job
+from srgrad._transport import HttpTransport
+
+_PAGE = 1000
+
+
+class Client:
+    """A connection to a service, which threads may share.
+
+    `api_key` defaults to SRGRAD_API_KEY. A request that meets an outage is sent again up to `retries` times,
+    with growing pauses. `timeout` is the longest silence on a connection, in seconds.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        api_key: str | None = None,
+        retries: int = 8,
+        timeout: float = 600,
+    ) -> None:
+        self._channel = Channel(
+            HttpTransport(url, api_key or os.environ.get("SRGRAD_API_KEY"), timeout), retries
+        )
+
+    @classmethod
+    def local(cls, data_dir: str | os.PathLike[str] | None = None) -> Self:
+        """The same service inside this process. Without a `data_dir`, its datasets end with it."""
+        [local] = entry_points(group="srgrad.transports", name="local")
+        client = cls()
+        client._channel = Channel(local.load()(data_dir), retries=0)
+        return client
+
+    def register(
+        self,
+        data: Any,
+        y: ArrayLike | None = None,
+        *,
+        target: str | None = None,
+        features: Sequence[str] | None = None,
+        weights: str | ArrayLike | None = None,
+        sigma: str | ArrayLike | None = None,
+        missing: Literal["error", "drop"] | None = None,
+        separator: str | None = None,
+        decimal: Literal[".", ","] | None = None,
+        header: bool | None = None,
+        shard_bytes: int | None = None,
+    ) -> Dataset:
+        """`data` is an array, a pandas or Polars frame, a mapping of columns, or a file's path.
+
+        Without `y` or `target`, the last column is the target. Data too large for one dataset is registered
+        as shards, and `shard_bytes` asks for shards of about that size.
+        """
+        # Importing Arrow takes longer than many programs that never register anything.
+        from srgrad._registration import register
+
+        roles = {
+            "target": target,
+            "features": features,
+            "weights": weights,
+            "sigma": sigma,
+            "missing": missing,
+        }
+        layout = {"separator": separator, "decimal": decimal, "header": header}
+        return Dataset(self._channel, register(self._channel, data, y, roles | layout, shard_bytes))
+
+    def join(self, shards: Iterable[str]) -> Dataset:
+        """The rows of the datasets with these ids, in order, as one dataset."""
+        return Dataset(
+            self._channel, self._channel.call("POST", target("datasets"), encode({"shards": list(shards)}))
+        )
+
+    def dataset(self, id: str) -> Dataset:
+        return Dataset(self._channel, self._channel.call("GET", target("datasets", id)))
+
+    def datasets(self) -> list[Dataset]:
+        found: list[Dataset] = []
+        while page := self._channel.call("GET", target("datasets", offset=len(found), limit=_PAGE))[
+            "datasets"
+        ]:
+            found += (Dataset(self._channel, reply) for reply in page)
+        return found
+
+    def job(self, id: str, *more: str) -> Job:
+        return Job(self._channel, [id, *more])
+
+    def ready(self) -> bool:
+        """Whether the service would serve a request now."""
+        try:
+            Channel(self._channel.transport, retries=0).call("GET", "/readyz", once=True)
+        except Unavailable:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._channel.transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,246 @@
+"""A registered dataset, and every question that can be asked on it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal, TypeVar, Unpack
+
+from numpy.typing import ArrayLike
+
+from srgrad._channel import Channel, encode, target
+from srgrad._errors import NotFound, SrgradError, TooLarge
+from srgrad._expressions import item, items
+from srgrad._job import Job
+from srgrad._objective import Objective
+from srgrad._options import (
+    DerivativeOptions,
+    EvaluateOptions,
+    FitOptions,
+    Floats,
+    LossOptions,
+    Notation,
+    ReportOptions,
+    RowOptions,
+    on_the_wire,
+)
+from srgrad._results import (
+    Evaluation,
+    Fit,
+    Report,
+    Tree,
+    evaluation_from,
+    fit_from,
+    floats,
+    report_from,
+    tree_from,
+)
+
+Sent = TypeVar("Sent")
+Answer = TypeVar("Answer")
+
+# Within the service's default limits. Against lower ones, parts are halved until they pass.
+_BATCH_ITEMS, _JOB_ITEMS = 10_000, 200_000
+
+
+def _in_parts(
+    entries: Sequence[Sent], size: int, send: Callable[[Sequence[Sent]], Answer]
+) -> Iterator[Answer]:
+    start = 0
+    while True:
+        part = entries[start : start + size]
+        try:
+            answer = send(part)
+        except TooLarge:
+            if len(part) <= 1:
+                raise
+            size = -(-len(part) // 2)
+            continue
+        yield answer
+        start += len(part)
+        if start >= len(entries):
+            return
+
+
+class Description:
+    """`dropped` counts the rows that `missing="drop"` left out when the dataset was registered."""
+
+    def __init__(self, reply: Mapping[str, Any]) -> None:
+        self._reply = reply
+        self.id: str = reply["id"]
+        self.rows: int = reply["rows"]
+        self.features: list[str] = reply["features"]
+        self.target: str = reply["target"]
+        self.shards: list[str] = reply.get("shards", [])
+        self.dropped: int = reply.get("dropped", 0)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}: {self.rows:,} rows, {self.features} -> {self.target!r}>"
+
+
+class Dataset(Description):
+    """Get one from `Client.register` or `Client.dataset`.
+
+    An expression is text, a nested tree, a postfix list, a `Tree`, a SymPy expression, or a DEAP or gplearn
+    individual. Keyword arguments are the fields of the route of the same name.
+    """
+
+    def __init__(self, channel: Channel, reply: Mapping[str, Any]) -> None:
+        super().__init__(reply)
+        self._channel, self._path = channel, target("datasets", self.id)
+
+    def _post(self, route: str, document: object, once: bool = False) -> Any:
+        return self._channel.call("POST", f"{self._path}/{route}", encode(document), once)
+
+    def _ask(
+        self, route: str, expression: object, theta: ArrayLike | None, options: Mapping[str, Any]
+    ) -> Any:
+        document = item(expression, theta) | on_the_wire(options)
+        try:
+            return self._post(route, document)
+        except NotFound as error:
+            if error.code != "tree_not_found" or not isinstance(expression, Tree):
+                raise
+        return self._post(route, document | {"tree": self.compile(expression).id})
+
+    def _ask_many(
+        self, route: str, pairs: Sequence[tuple[object, Any]], options: Mapping[str, Any]
+    ) -> list[Any]:
+        shared = on_the_wire(options)
+
+        def send(entries: Sequence[object]) -> list[Any]:
+            parts = _in_parts(entries, _BATCH_ITEMS, lambda part: self._post(route, shared | {"items": part}))
+            return [result for part in parts for result in part["results"]]
+
+        entries = _entries(pairs, shared)
+        results = send(entries)
+        lost = [
+            at
+            for at, result in enumerate(results)
+            if "error" in result and result["error"]["code"] == "tree_not_found"
+        ]
+        if lost:
+            trees = {tree: self.compile(tree).id for tree in {pairs[at][0] for at in lost}}
+            for at, result in zip(
+                lost, send([entries[at] | {"tree": trees[pairs[at][0]]} for at in lost]), strict=True
+            ):
+                results[at] = result
+        return results
+
+    def compile(self, expression: object, **notation: Unpack[Notation]) -> Tree:
+        if not isinstance(expression, Tree):
+            return tree_from(self._post("trees", item(expression, None) | on_the_wire(notation)))
+        # A Tree's text is in the default notation, whatever it was first written in.
+        posted = tree_from(self._post("trees", {"expression": expression.expression}))
+        return replace(posted, parameters=expression.parameters, theta=expression.theta)
+
+    def tree(self, id: str) -> Tree:
+        return tree_from(self._channel.call("GET", target("datasets", self.id, "trees", id)))
+
+    def evaluate(
+        self, expression: object, theta: ArrayLike | None = None, **options: Unpack[EvaluateOptions]
+    ) -> Evaluation:
+        return evaluation_from(self._ask("evaluate", expression, theta, options))
+
+    def evaluate_batch(
+        self,
+        expressions: Iterable[object],
+        thetas: Iterable[ArrayLike | None] | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> list[Evaluation]:
+        return list(
+            map(evaluation_from, self._ask_many("evaluate/batch", items(expressions, thetas), options))
+        )
+
+    def fit(self, expression: object, theta: ArrayLike | None = None, **options: Unpack[FitOptions]) -> Fit:
+        return fit_from(self._ask("fit", expression, theta, options))
+
+    def fit_batch(
+        self,
+        expressions: Iterable[object],
+        thetas: Iterable[ArrayLike | None] | None = None,
+        **options: Unpack[FitOptions],
+    ) -> list[Fit]:
+        return list(map(fit_from, self._ask_many("fit/batch", items(expressions, thetas), options)))
+
+    def predict(
+        self, expression: object, theta: ArrayLike | None = None, X: Any = None, **options: Unpack[RowOptions]
+    ) -> Floats:
+        """On the dataset's rows, or on `X`: rows × features, or a data frame that has the features' names."""
+        if X is None:
+            return floats(self._ask("predict", expression, theta, options)["predictions"])
+        rows = floats(
+            X[self.features] if set(self.features) <= set(getattr(X, "columns", ())) and self.features else X
+        )
+        rows = rows[:, None] if rows.ndim == 1 and len(self.features) == 1 else rows
+        parts = _in_parts(
+            rows.tolist(),
+            _JOB_ITEMS,
+            lambda part: self._ask("predict", expression, theta, {**options, "X": part}),
+        )
+        return floats([value for part in parts for value in part["predictions"]])
+
+    def targets(self, **options: Unpack[RowOptions]) -> Floats:
+        return floats(self._ask("predict", "0", None, {**options, "targets": True})["targets"])
+
+    def derivatives(
+        self, expression: object, theta: ArrayLike | None = None, **options: Unpack[DerivativeOptions]
+    ) -> dict[str, Floats]:
+        """Under the same keys as were asked."""
+        reply = self._ask("derivatives", expression, theta, options)
+        return {key: floats(value) for key, value in reply.items() if key != "status"}
+
+    def report(
+        self, expression: object, theta: ArrayLike | None = None, **options: Unpack[ReportOptions]
+    ) -> Report:
+        return report_from(self._ask("report", expression, theta, options))
+
+    def objective(self, expression: object, **options: Unpack[LossOptions]) -> Objective:
+        notation: Any = {name: value for name, value in options.items() if name in Notation.__annotations__}
+        tree = self.compile(expression, **notation)
+        # Lifted literals make room for a custom loss's parameters only where the two are sent together.
+        model = expression if isinstance(options.get("loss"), Mapping) else tree
+        return Objective(lambda route, theta, more: self._ask(route, model, theta, {**options, **more}), tree)
+
+    def submit(
+        self,
+        expressions: Iterable[object],
+        thetas: Iterable[ArrayLike | None] | None = None,
+        kind: Literal["fit", "evaluate"] = "fit",
+        **options: Unpack[FitOptions],
+    ) -> Job:
+        """Start a job. A population too large for one request becomes several, which the `Job` joins."""
+        shared = on_the_wire(options)
+        pairs = items(expressions, thetas)
+        # A job reads its trees as it is accepted, and is too late to post one that has expired by then.
+        fresh = {
+            tree: self.compile(tree) for tree in {model for model, _ in pairs if isinstance(model, Tree)}
+        }
+        entries = _entries(
+            [(fresh[model] if isinstance(model, Tree) else model, theta) for model, theta in pairs], shared
+        )
+        ids: list[str] = []
+        try:
+            for reply in _in_parts(
+                entries,
+                _JOB_ITEMS,
+                lambda part: self._post("jobs", shared | {"kind": kind, "items": part}, True),
+            ):
+                ids.append(reply["id"])
+        except BaseException:
+            with suppress(SrgradError):
+                Job(self._channel, ids).cancel()
+            raise
+        return Job(self._channel, ids)
+
+    def delete(self) -> None:
+        """The shards of a joined dataset are datasets of their own, and stay."""
+        self._channel.call("DELETE", self._path)
+
+
+def _entries(pairs: Sequence[tuple[object, Any]], shared: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """What the caller says of the dialect stands above what an individual's type suggests."""
+    entries = [item(expression, theta) for expression, theta in pairs]
+    for name in {"dialect", "variables"} & shared.keys():
+        for entry in entries:
+            entry.pop(name, None)
+    return entries

@@ -1,0 +1,76 @@
+"""One tree of exceptions, chosen by the `code` of a reply."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+class SrgradError(Exception):
+    """`code` is the service's stable name for the error. `position` is where in an expression it lies."""
+
+    def __init__(self, detail: str, code: str, position: int | None = None) -> None:
+        super().__init__(detail, code, position)
+        self.detail, self.code, self.position = detail, code, position
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class InvalidRequest(SrgradError, ValueError):
+    """The request is at fault, and would be refused again."""
+
+
+class InvalidDataset(InvalidRequest):
+    pass
+
+
+class InvalidExpression(InvalidRequest):
+    pass
+
+
+class InvalidTheta(InvalidRequest):
+    pass
+
+
+class TooLarge(InvalidRequest):
+    pass
+
+
+class Unauthorized(SrgradError):
+    pass
+
+
+class NotFound(SrgradError, LookupError):
+    pass
+
+
+class Unavailable(SrgradError):
+    """The service could not be reached, or could not serve, through all the retries."""
+
+
+class DeadlineExceeded(SrgradError):
+    pass
+
+
+_KINDS = {
+    "invalid_request": InvalidRequest,
+    "invalid_dataset": InvalidDataset,
+    "invalid_expression": InvalidExpression,
+    "invalid_theta": InvalidTheta,
+    "too_large": TooLarge,
+    "unauthorized": Unauthorized,
+    "dataset_not_found": NotFound,
+    "tree_not_found": NotFound,
+    "job_not_found": NotFound,
+    "overloaded": Unavailable,
+    "store_unavailable": Unavailable,
+    "unreachable": Unavailable,
+    "deadline": DeadlineExceeded,
+}
+
+
+def error_for(code: str, detail: str, position: int | None = None) -> SrgradError:
+    return _KINDS.get(code, SrgradError)(detail, code, position)
+
+
+def error_from(problem: Mapping[str, Any]) -> SrgradError:
+    return error_for(problem["code"], problem["detail"], problem.get("position"))

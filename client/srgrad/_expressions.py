@@ -1,0 +1,84 @@
+"""From whatever stands for a model to the fields of a request. No tool is imported to recognise its objects."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from srgrad._errors import error_for
+from srgrad._results import Tree, floats
+
+
+def item(expression: object, theta: ArrayLike | None) -> dict[str, Any]:
+    if type(expression) is str:
+        fields: dict[str, Any] = {"expression": expression}
+    elif isinstance(expression, Tree):
+        fields = {"tree": expression.id}
+        if expression.theta:
+            given = [] if theta is None else floats(theta).tolist()
+            lacking = expression.parameters - len(given)
+            theta = [*given, *expression.theta[-lacking:]] if 0 < lacking <= len(expression.theta) else theta
+    else:
+        fields = _foreign(expression)
+    if theta is not None:
+        fields["theta"] = theta
+    return fields
+
+
+def items(
+    expressions: Iterable[object], thetas: Iterable[ArrayLike | None] | None
+) -> list[tuple[object, Any]]:
+    if isinstance(expressions, str):
+        raise error_for("invalid_request", "a batch takes a list of expressions, not one text")
+    listed = list(expressions)
+    paired = [None] * len(listed) if thetas is None else list(thetas)
+    if len(paired) != len(listed):
+        raise error_for("invalid_theta", f"there are {len(listed)} expressions and {len(paired)} thetas")
+    return list(zip(listed, paired, strict=True))
+
+
+def _foreign(expression: Any) -> dict[str, Any]:
+    packages = {kind.__module__.partition(".")[0] for kind in type(expression).__mro__}
+    if "deap" in packages:
+        return {"expression": str(expression), "dialect": "deap"}
+    if "gplearn" in packages and hasattr(program := getattr(expression, "_program", expression), "program"):
+        return {"expression": _gplearn(program.program), "dialect": "gplearn", "variables": "positions"}
+    if "sympy" in packages:
+        return {"expression": _sympy_printer()().doprint(expression)}
+    if isinstance(expression, str | list | dict):
+        return {"expression": expression}
+    raise error_for(
+        "invalid_expression",
+        f"cannot read a {type(expression).__name__}: give text, a nested tree, a postfix list, a Tree,"
+        " a SymPy expression, or a DEAP or fitted gplearn individual",
+    )
+
+
+def _gplearn(prefix: list[Any]) -> str:
+    """gplearn's own text rounds constants to three decimals."""
+    stack: list[str] = []
+    for node in reversed(prefix):
+        if hasattr(node, "arity"):
+            stack.append(f"{node.name}({', '.join([stack.pop() for _ in range(node.arity)])})")
+        else:
+            stack.append(repr(float(node)) if isinstance(node, float) else f"X{node}")
+    return stack[0]
+
+
+@cache
+def _sympy_printer() -> Any:
+    """SymPy's own text rounds floats to 15 digits, and writes its constants as a column might be named."""
+    from sympy.printing.str import StrPrinter
+
+    def symbol(_: object, node: Any) -> str:
+        name: str = node.name
+        return name if name.isidentifier() else "`" + name.replace("`", "``") + "`"
+
+    methods = {
+        "_print_Float": lambda _, node: repr(float(node)),
+        "_print_Pi": lambda *_: "np.pi",
+        "_print_Exp1": lambda *_: "np.e",
+        "_print_Symbol": symbol,
+    }
+    return type("ExactPrinter", (StrPrinter,), methods)

@@ -1,0 +1,72 @@
+"""A population that the service works through by itself."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from srgrad._channel import Channel, target
+from srgrad._errors import error_for, error_from
+from srgrad._results import Evaluation, Fit, Progress, evaluation_from, fit_from
+
+_PAGE = 5000
+_LONGEST_POLL = 0.25
+
+
+class Job:
+    """Get one from `Dataset.submit`, or find it again by its `ids` with `Client.job`."""
+
+    def __init__(self, channel: Channel, ids: Sequence[str]) -> None:
+        self._channel, self.ids = channel, list(ids)
+
+    def _each(self, method: str) -> list[Any]:
+        return [self._channel.call(method, target("jobs", job)) for job in self.ids]
+
+    def progress(self) -> Progress:
+        replies = self._each("GET")
+        states = {reply["state"] for reply in replies}
+        errors = [error_from(reply["error"]) for reply in replies if "error" in reply]
+        return Progress(
+            state="failed"
+            if errors
+            else "cancelled"
+            if "cancelled" in states
+            else states.pop()
+            if len(states) == 1
+            else "running",
+            done=sum(reply["done"] for reply in replies),
+            total=sum(reply["total"] for reply in replies),
+            error=errors[0] if errors else None,
+        )
+
+    def results(self) -> list[Any]:
+        """A `Fit` or an `Evaluation` for each item, in order, up to the first that is not finished."""
+        results: list[Fit | Evaluation] = []
+        for job in self._each("GET"):
+            read, first = fit_from if job["kind"] == "fit" else evaluation_from, len(results)
+            while len(results) - first < job["total"]:
+                page = self._channel.call(
+                    "GET", target("jobs", job["id"], "results", offset=len(results) - first, limit=_PAGE)
+                )
+                if not page["results"]:
+                    return results
+                results += map(read, page["results"])
+        return results
+
+    def wait(self, progress: bool = False) -> list[Any]:
+        """All the results, with a `progress` bar on standard error meanwhile. Raises if the job ends otherwise."""
+        now, pause = self.progress(), 0.02
+        with tqdm(total=now.total, initial=now.done, unit=" trees", disable=not progress) as bar:
+            while now.state in ("queued", "running"):
+                time.sleep(pause)
+                now, pause = self.progress(), min(2 * pause, _LONGEST_POLL)
+                bar.update(now.done - bar.n)
+        if now.state != "done":
+            raise now.error or error_for(
+                "cancelled", f"the job was cancelled after {now.done:,} of {now.total:,} items"
+            )
+        return self.results()
+
+    def cancel(self) -> None:
+        self._each("DELETE")

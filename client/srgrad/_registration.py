@@ -1,0 +1,98 @@
+"""Registering data, whole if the service takes it and as shards if not."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from srgrad._channel import Channel, encode, target
+from srgrad._errors import InvalidDataset, SrgradError, TooLarge, error_for
+from srgrad._splitting import Send, send_file, send_table
+from srgrad._tables import as_table, streamed, with_last_as_y
+
+# The service's default limit, and a size of text whose columns cannot pass it.
+_LARGEST, _SHARD_BYTES = 2 << 30, 512 << 20
+_SMALLEST_SHARD = 1 << 12
+
+
+def register(channel: Channel, data: Any, y: Any, options: dict[str, Any], shard_bytes: int | None) -> Any:
+    added = {
+        role: options[role] for role in ("weights", "sigma") if not isinstance(options.get(role), str | None)
+    }
+    options = options | {role: role for role in added}
+    if y is not None:
+        options["target"] = options.get("target") or (
+            y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
+        )
+        added[options["target"]] = y
+    if options.get("features") is not None:
+        options["features"] = list(options["features"]) or [""]
+    whole: Callable[[], AbstractContextManager[IO[bytes]]]
+    if isinstance(data, str | os.PathLike):
+        if added:
+            raise error_for(
+                "invalid_request", f"with a file, name its columns; {next(iter(added))} cannot be an array"
+            )
+        path = Path(data)
+        size, whole, in_parts = path.stat().st_size, lambda: path.open("rb"), partial(send_file, path)
+    else:
+        unnamed = (
+            y is None
+            and not isinstance(data, Mapping)
+            and not hasattr(data, "columns")
+            and not getattr(getattr(data, "dtype", None), "names", None)
+        )
+        table = as_table(with_last_as_y(as_table(data, {})) if unnamed else data, added)
+        size, whole = 8 * len(table) * table.num_columns, partial(streamed, table.schema, [table])
+        in_parts = partial(send_table, table.schema, [table])
+    if shard_bytes is not None:
+        return _as_shards(channel, options, partial(in_parts, shard_bytes))
+    if size <= _LARGEST:
+        with suppress(TooLarge), whole() as file:
+            return channel.call("POST", target("datasets", **options), file)
+    shard_bytes = min(size, _SHARD_BYTES)
+    while shard_bytes > _SMALLEST_SHARD:
+        with suppress(TooLarge):
+            return _as_shards(channel, options, partial(in_parts, shard_bytes))
+        shard_bytes //= 4
+    return _as_shards(channel, options, partial(in_parts, _SMALLEST_SHARD))
+
+
+def _as_shards(channel: Channel, options: dict[str, Any], send_parts: Callable[[Send], None]) -> Any:
+    parts: list[Any] = []
+    new: list[str] = []
+
+    def send(file: IO[bytes]) -> int:
+        roles = {"features": parts[0]["features"] or [""], "target": parts[0]["target"]} if parts else {}
+        try:
+            status, part = channel.exchange("POST", target("datasets", **options | roles), file)
+        except InvalidDataset as error:
+            before = sum(map(_rows_read, parts))
+            raise error_for(
+                error.code, f"counting from row {before:,}: {error}" if before else error.detail
+            ) from None
+        parts.append(part)
+        new.extend([part["id"]] * (status == 201))
+        return _rows_read(part)
+
+    try:
+        send_parts(send)
+        if not parts:
+            raise error_for("invalid_dataset", "the dataset has no rows")
+        joined = (
+            channel.call("POST", target("datasets"), encode({"shards": [part["id"] for part in parts]}))
+            if parts[1:]
+            else parts[0]
+        )
+    except BaseException:
+        with suppress(SrgradError):
+            for dataset in new:
+                channel.call("DELETE", target("datasets", dataset))
+        raise
+    return joined | {"dropped": sum(part.get("dropped", 0) for part in parts)}
+
+
+def _rows_read(part: Mapping[str, int]) -> int:
+    return part["rows"] + part.get("dropped", 0)

@@ -1,0 +1,124 @@
+"""What comes back. A loss that is not finite is infinity, so that it ranks last; any other such number is NaN."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from srgrad._errors import SrgradError, error_from
+from srgrad._options import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tree:
+    """A compiled tree, which may stand wherever an expression does. `theta` holds its lifted literals."""
+
+    id: str
+    expression: str
+    parameters: int
+    theta: tuple[float, ...]
+    nodes: int
+    cached: bool
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Evaluation:
+    """Only an item of a batch or a job can have an `error`; a single call raises it."""
+
+    status: Literal["ok", "non_finite", "error"]
+    loss: float
+    gradient: Floats | None
+    cause: Mapping[str, Any] | None
+    error: SrgradError | None
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Fit(Evaluation):
+    theta: Floats
+    iterations: int
+    evaluations: int
+    stop: Literal["converged", "max_iterations", "no_progress", "deadline"] | None
+    validation_loss: float | None
+    formula: str | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Report:
+    status: Literal["ok", "non_finite"]
+    loss: float
+    metrics: Mapping[str, float]
+    log_likelihood: float
+    aic: float
+    bic: float
+    mdl: float
+    rank: int | None
+    standard_errors: Floats
+    covariance: Floats
+    intervals: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    state: Literal["queued", "running", "done", "failed", "cancelled"]
+    done: int
+    total: int
+    error: SrgradError | None
+
+
+def floats(numbers: object) -> Floats:
+    return np.array(numbers, np.float64)
+
+
+def _loss(value: float | None) -> float:
+    return math.inf if value is None else value
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else value
+
+
+def _shared(reply: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "status": reply["status"],
+        "loss": _loss(reply.get("loss")),
+        "gradient": floats(reply["gradient"]) if "gradient" in reply else None,
+        "cause": reply.get("cause"),
+        "error": error_from(reply["error"]) if "error" in reply else None,
+    }
+
+
+def evaluation_from(reply: Mapping[str, Any]) -> Evaluation:
+    return Evaluation(**_shared(reply))
+
+
+def fit_from(reply: Mapping[str, Any]) -> Fit:
+    return Fit(
+        **_shared(reply),
+        theta=floats(reply.get("theta", ())),
+        iterations=reply.get("iterations", 0),
+        evaluations=reply.get("evaluations", 0),
+        stop=reply.get("stop"),
+        validation_loss=_loss(reply["validation_loss"]) if "validation_loss" in reply else None,
+        formula=reply.get("formula"),
+    )
+
+
+def tree_from(reply: Mapping[str, Any]) -> Tree:
+    plain = {name: reply[name] for name in ("id", "expression", "parameters", "nodes", "cached")}
+    return Tree(**plain, theta=tuple(reply["theta"]))
+
+
+def report_from(reply: Mapping[str, Any]) -> Report:
+    count = len(reply["standard_errors"])
+    return Report(
+        status=reply["status"],
+        loss=_loss(reply["loss"]),
+        metrics={name: _number(value) for name, value in reply["metrics"].items()},
+        **{name: _number(reply[name]) for name in ("log_likelihood", "aic", "bic", "mdl")},
+        rank=reply["rank"],
+        standard_errors=floats(reply["standard_errors"]),
+        covariance=floats(reply["covariance"]).reshape(count, count),
+        intervals=floats(reply["intervals"]).reshape(count, 2),
+    )

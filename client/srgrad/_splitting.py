@@ -1,0 +1,109 @@
+"""Cutting data into parts that can each be registered, without holding a file in memory."""
+
+import gzip
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, groupby, islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from srgrad._errors import error_for
+from srgrad._tables import as_table, streamed, with_last_as_y
+
+# Registers one part, and gives the number of rows that it held.
+Send: TypeAlias = Callable[[IO[bytes]], int]
+
+_FILLED = re.compile(r'[^\s,;|"]')
+# The service looks for the header in so many lines.
+_LONGEST_OPENING = 200
+
+
+def send_table(schema: Any, batches: Iterable[Any], size: int, send: Send) -> None:
+    """In parts whose columns take `size` bytes."""
+    rows = max(size // (8 * max(len(schema), 1)), 1)
+
+    def numbered() -> Iterator[tuple[int, Any]]:
+        seen = 0
+        for batch in batches:
+            while len(batch):
+                piece, batch = batch.slice(0, rows - seen % rows), batch.slice(rows - seen % rows)
+                yield seen // rows, piece
+                seen += len(piece)
+
+    for _, pieces in groupby(numbered(), key=lambda pair: pair[0]):
+        with streamed(schema, (piece for _, piece in pieces)) as part:
+            send(part)
+
+
+def send_file(path: Path, size: int, send: Send) -> None:
+    with path.open("rb") as file:
+        head = file.read(6)
+    try:
+        if head.startswith(b"PAR1"):
+            parquet = pyarrow.parquet.ParquetFile(path)
+            send_table(parquet.schema_arrow, parquet.iter_batches(), size, send)
+        elif head == b"ARROW1":
+            reader = pa.ipc.open_file(pa.memory_map(str(path)))
+            send_table(reader.schema, map(reader.get_batch, range(reader.num_record_batches)), size, send)
+        elif head.startswith(b"\xff\xff\xff\xff"):
+            stream = pa.ipc.open_stream(pa.memory_map(str(path)))
+            send_table(stream.schema, stream, size, send)
+        elif head == b"\x93NUMPY":
+            _send_array(np.load(path, mmap_mode="r", allow_pickle=False), size, send)
+        else:
+            # Latin-1 passes every byte through as it is; the service is the one to decode them.
+            with (gzip.open if head.startswith(b"\x1f\x8b") else open)(
+                path, "rt", encoding="latin-1", newline=""
+            ) as text:
+                _send_text(_records(text), size, send)
+    except (pa.ArrowException, gzip.BadGzipFile, EOFError) as error:
+        raise error_for("invalid_dataset", f"{path.name} is cut short or damaged: {error}") from None
+
+
+def _send_array(array: Any, size: int, send: Send) -> None:
+    step = 1 << 16
+    tables = (as_table(array[start : start + step], {}) for start in range(0, max(len(array), 1), step))
+    named = tables if array.dtype.names else map(with_last_as_y, tables)
+    first = next(named)
+    send_table(first.schema, chain([first], named), size, send)
+
+
+def _records(lines: Iterable[str]) -> Iterator[str]:
+    """The rows that are not empty. A quoted cell may hold line ends."""
+    held: list[str] = []
+    quotes = 0
+    for line in lines:
+        held.append(line)
+        quotes += line.count('"')
+        if quotes % 2 == 0:
+            record = "".join(held)
+            held.clear()
+            if _FILLED.search(record.removeprefix("\xef\xbb\xbf")):
+                yield record
+    if held:
+        yield "".join(held)
+
+
+def _send_text(records: Iterator[str], size: int, send: Send) -> None:
+    """The records of the first part that were not rows are its titles and header, which later parts repeat."""
+    opening = list(islice(records, _LONGEST_OPENING))
+    records, above = chain(opening, records), None
+    for first in records:
+        with TemporaryFile() as part:
+            part.write("".join(above or ()).encode("latin-1"))
+            count = 0
+            for record in chain([first], records):
+                part.write(record.encode("latin-1"))
+                count += 1
+                if part.tell() >= size and count >= len(opening):
+                    break
+            rows = send(part)
+        if above is None:
+            above = opening[: count - rows]
+        elif rows != count:
+            raise error_for("invalid_dataset", "the file cannot be cut between its lines; save it as Parquet")

@@ -1,0 +1,67 @@
+"""Arrays and data frames as Arrow, which carries every float exactly."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from srgrad._errors import error_for
+
+_IN_MEMORY = 16 << 20
+
+
+def as_table(data: Any, added: Mapping[str, Any]) -> Any:
+    """`added` are further columns, by name."""
+    try:
+        table = _table(data)
+        for name, values in added.items():
+            column = _column(values)
+            if table.num_columns and len(column) != len(table):
+                raise ValueError(f"the features have {len(table):,} rows and {name} has {len(column):,}")
+            table = table.append_column(name, column) if table.num_columns else pa.table({name: column})
+    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
+        raise error_for(
+            "invalid_dataset", f"cannot make columns of the data: {'; '.join(map(str, error.args))}"
+        ) from None
+    return table
+
+
+def _column(values: Any) -> Any:
+    array = np.asanyarray(values)
+    array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+    return pa.array(array.astype(array.dtype.newbyteorder("="), copy=False), from_pandas=True)
+
+
+def _table(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return pa.table({str(name): _column(values) for name, values in data.items()})
+    if hasattr(data, "columns"):
+        return (
+            pa.Table.from_pandas(data.rename(columns=str), preserve_index=False)
+            if hasattr(data, "index")
+            else pa.table(data)
+        )
+    array = np.asanyarray(data)
+    if array.dtype.names:
+        return pa.table({name: _column(array[name]) for name in array.dtype.names})
+    if array.ndim not in (1, 2):
+        raise ValueError(f"an array must be rows × columns, and this has shape {array.shape}")
+    columns = [array] if array.ndim == 1 else array.T
+    return pa.table({f"x{position}": _column(column) for position, column in enumerate(columns)})
+
+
+def with_last_as_y(table: Any) -> Any:
+    """As the service names the columns of a file without a header."""
+    return table.rename_columns([*table.column_names[:-1], "y"]) if table.num_columns else table
+
+
+@contextmanager
+def streamed(schema: Any, batches: Iterable[Any]) -> Iterator[IO[bytes]]:
+    with SpooledTemporaryFile(_IN_MEMORY) as file:
+        with pa.ipc.new_stream(file, schema) as writer:
+            for batch in batches:
+                writer.write(batch)
+        yield file
