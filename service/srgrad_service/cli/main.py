@@ -1,0 +1,72 @@
+"""The command, and how its mistakes are told: one line, and a status that is not 0."""
+
+from typing import Any
+
+import click
+from pydantic import ValidationError
+
+from srgrad import SrgradError
+from srgrad_engine.errors import Refusal
+from srgrad_service.cli.datasets import datasets
+from srgrad_service.cli.loadtest import loadtest
+from srgrad_service.cli.models import evaluate, fit
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except click.UsageError as error:
+            raise click.UsageError(error.format_message()) from None
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise click.ClickException(f"SRGRAD_{str(fault['loc'][0]).upper()}: {fault['msg']}") from None
+        except (SrgradError, Refusal) as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            cause = error.strerror or str(error)
+            raise click.ClickException(f"{error.filename}: {cause}" if error.filename else cause) from None
+
+
+@click.group(
+    cls=_Commands,
+    commands=[evaluate, fit, datasets, loadtest],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="srgrad")
+def main() -> None:
+    """Loss, gradient and fitted parameters of expression trees.
+
+    \b
+    Examples:
+      srgrad serve --workers 4
+      srgrad fit data.csv "t0*exp(-t1*x0)"
+      srgrad eval data.csv "t0*exp(-t1*x0)" --theta 2,0.5
+    """
+
+
+@main.command()
+@click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
+@click.option("--port", type=click.IntRange(0, 65535), help="[default: 8000]")
+@click.option("--workers", type=click.IntRange(1), help="Processes.  [default: the cores, up to 8]")
+@click.option(
+    "--threads", type=click.IntRange(1), help="The most that one request may use.  [default: the cores]"
+)
+@click.option("--data-dir", metavar="DIR", help="For columns and SQLite.  [default: srgrad-data]")
+@click.option("--redis-url", metavar="URL", help="Keep metadata in Redis and not in SQLite.")
+def serve(**flags: object) -> None:
+    """Run the HTTP service.
+
+    Each flag is also an environment variable, such as SRGRAD_PORT. SRGRAD_API_KEY turns on bearer
+    authentication.
+
+    \b
+    Examples:
+      srgrad serve
+      srgrad serve --port 9000 --redis-url redis://127.0.0.1:6379
+    """
+    from srgrad_service.http import server
+
+    server.serve(flags)

@@ -1,0 +1,112 @@
+"""The options that commands share, and the client and dataset that they lead to."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+import orjson
+
+from srgrad import Client, Dataset
+from srgrad.wire.requests import Dialect
+from srgrad_service.settings import Settings
+from srgrad_service.stores.records import is_id
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+DEFAULT_DATA_DIR = str(Settings.model_fields["data_dir"].default)
+_ROLES = (
+    "target",
+    "features",
+    "weights",
+    "sigma",
+    "missing",
+    "separator",
+    "decimal",
+    "header",
+    "shard_bytes",
+)
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.strip("[] ").replace(",", " ").split()]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list of numbers such as 2,0.5") from None
+
+
+def _loss(text: str) -> Any:
+    return orjson.loads(text) if text.lstrip().startswith("{") else text
+
+
+service_options = _together(
+    click.option(
+        "--url", envvar="SRGRAD_URL", metavar="URL", help="A server. Without one, the work is done here."
+    ),
+    click.option(
+        "--data-dir",
+        envvar="SRGRAD_DATA_DIR",
+        metavar="DIR",
+        help="Where datasets are kept without a server.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Write JSON, for scripts."),
+)
+data_options = _together(
+    click.option("--target", metavar="COLUMN", help="[default: the last column]"),
+    click.option("--features", type=_names, metavar="A,B", help="[default: all the other columns]"),
+    click.option("--weights", metavar="COLUMN"),
+    click.option("--sigma", metavar="COLUMN", help="The target's standard deviations."),
+    click.option(
+        "--missing", type=click.Choice(["error", "drop"]), help="What to do with rows that lack a cell."
+    ),
+    click.option("--separator", metavar="MARK", help="[default: the one that the first lines use]"),
+    click.option("--decimal", type=click.Choice([".", ","])),
+    click.option("--header", type=bool, help="Whether the first row holds names, where it could be either."),
+)
+model_options = _together(
+    click.option("--theta", type=_numbers, metavar="2,0.5", help="The values of the parameters."),
+    click.option("--parameters", type=_names, metavar="A,B", help="Names for them, in place of t0, t1, ..."),
+    click.option(
+        "--literals", type=click.Choice(["constants", "parameters"]), help="Whether decimals are parameters."
+    ),
+    click.option("--loss", type=_loss, metavar="NAME|JSON", help="[default: mse]"),
+    click.option(
+        "--dialect", type=click.Choice(get_args(Dialect)), help="The tool that printed the expression."
+    ),
+    click.option(
+        "--variables", type=click.Choice(["names", "positions"]), help="What a name such as x1 means."
+    ),
+)
+
+
+def connect(url: str | None, data_dir: str | None) -> Client:
+    """The client is closed when the command ends."""
+    client = Client(url, retries=4) if url else Client.local(data_dir)
+    return click.get_current_context().with_resource(client)
+
+
+def take_dataset(data: str, options: dict[str, Any]) -> Dataset:
+    """A file is registered, and an id looked up. The options that this uses are removed."""
+    known = bool(is_id(data)) and not Path(data).exists()
+    if not known:
+        Path(data).open("rb").close()
+    url, data_dir = options.pop("url"), options.pop("data_dir")
+    client = connect(url, data_dir or (DEFAULT_DATA_DIR if known else None))
+    roles = {name: options.pop(name) for name in _ROLES if name in options}
+    return client.dataset(data) if known else client.register(data, **roles)
+
+
+def write_json(document: object) -> None:
+    click.echo(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))

@@ -1,0 +1,1 @@
+"""The load test: optimizers that know the right answers."""
