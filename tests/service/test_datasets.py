@@ -1,0 +1,200 @@
+"""An id is a hash of content and roles, so an equal id shows that a file was read exactly as the clean one."""
+
+import gzip
+import io
+import random
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from tests.processes import refusal
+
+COLUMNS = {"x0": [0.1, -2.0, 3e-7], "x1": [4.0, 5.5, 6.0], "y": [7.0, 8.0, 0.30000000000000004]}
+FRAME = pd.DataFrame(COLUMNS)
+CSV = FRAME.to_csv(index=False)
+BODY = CSV.partition("\n")[2]
+
+
+def written(write, **options):
+    file = io.BytesIO()
+    write(file, **options)
+    return file.getvalue()
+
+
+SAME = {
+    "csv": CSV,
+    "tabs": CSV.replace(",", "\t"),
+    "semicolons": CSV.replace(",", ";"),
+    "single spaces": CSV.replace(",", " "),
+    "bom and crlf": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "bom without a header": "\ufeff" + BODY,
+    "cr": CSV.replace("\n", "\r"),
+    "doubled cr": CSV.replace("\n", "\r\r\n"),
+    "mixed line ends": CSV.replace("\n", "\r\n", 2),
+    "no last line end": CSV.rstrip(),
+    "quotes": FRAME.to_csv(index=False, quoting=1),
+    "padded cells": CSV.replace(",", " , "),
+    "title": "Run 3\n\n" + CSV,
+    "titles with separators": "Flow, pipe A, March, 2024\nmade,2024\n" + CSV,
+    "title over semicolons": "Flow, pipe A\n" + CSV.replace(",", ";"),
+    "padded title": "Run 3,,\n,,\n" + CSV,
+    "title without a header": "Run 3\n" + BODY,
+    "excel's sep line": "sep=;\n" + CSV.replace(",", ";"),
+    "savetxt's header": "# " + CSV,
+    "comments": "# one, two, three\n# four\n" + CSV,
+    "empty rows": "\n" + CSV.replace("\n", "\n\n,,\n  \n"),
+    "trailing separators": CSV.replace("\n", ",\n"),
+    "trailing separators below the header": "x0,x1,y\n" + BODY.replace("\n", ",\n"),
+    "no header": BODY,
+    "pandas index": FRAME.to_csv(),
+    "pandas index saved twice": pd.read_csv(
+        io.StringIO(FRAME.to_csv()), float_precision="round_trip"
+    ).to_csv(),
+    "pandas text index": FRAME.set_axis(list("abc")).to_csv(),
+    "reset index": FRAME.reset_index().to_csv(index=False),
+    "gzip": gzip.compress(CSV.encode()),
+    "parquet": written(FRAME.to_parquet),
+    "parquet with an index": written(FRAME.set_axis(pd.Index([9, 4, 7], name="id")).to_parquet),
+    "feather": written(FRAME.to_feather),
+    "polars file": written(pl.DataFrame(COLUMNS).write_ipc),
+    "polars stream": written(pl.DataFrame(COLUMNS).write_ipc_stream, compression="zstd"),
+    "npy": written(np.save, arr=FRAME.to_numpy()),
+    "npy big-endian": written(np.save, arr=np.ascontiguousarray(FRAME, ">f8")),
+    "npy records": written(np.save, arr=FRAME.to_records(index=False)),
+    "matrix": {"X": FRAME[["x0", "x1"]].to_numpy().tolist(), "y": COLUMNS["y"]},
+}
+
+
+def send(server, body, **query):
+    return server.post("/v1/datasets", body.encode() if isinstance(body, str) else body, params=query)
+
+
+@pytest.fixture(scope="module")
+def clean(server):
+    return server.register({"columns": COLUMNS}).id
+
+
+@pytest.mark.parametrize("kind", SAME)
+def test_the_same_data_however_it_was_saved(server, clean, kind):
+    reply = send(server, SAME[kind])
+    assert (reply.status_code, reply.json().get("id")) == (200, clean), reply.text
+
+
+def test_options_settle_what_is_ambiguous(server, clean):
+    commas = CSV.replace(",", ";").replace(".", ",")
+    assert send(server, commas, decimal=",").json()["id"] == clean
+    assert send(server, commas.partition("\n")[2], decimal=",").json()["id"] == clean
+    assert send(server, CSV.replace(",", ":"), separator=":").json()["id"] == clean
+    assert send(server, "0,1,2\n" + BODY, header="true").json()["features"] == ["0", "1"]
+    assert send(server, "0,1,2\n" + BODY, header="false").json()["rows"] == 4
+    assert send(server, "0,1\n1,3\n2,5.5\n").json()["rows"] == 3
+    assert send(server, "index,y\n1.33,1\n1.5,2\n").json()["features"] == ["index"]
+    assert send(server, FRAME.to_csv()).json()["ignored"] == [""]
+
+
+REFUSED = {
+    "decimal commas": (CSV.replace(",", ";").replace(".", ","), "decimal=,"),
+    "quoted decimal commas": ('a,y\n"1,5","2,5"\n', "decimal=,"),
+    "bare decimal commas": ("a,y\n1,5,2,5\n3,5,4,5\n", "ragged"),
+    "aligned": (FRAME.to_string(index=False), "spaces"),
+    "short row": ("a,b,y\n1,2,3\n4,5\n6,7,8\n", "ragged"),
+    "short first row": ("1,2\n3,4,5\n6,7,8\n", "ragged"),
+    "long row": ("a,y\n1,2\n3,4,5\n6,7\n", "ragged"),
+    "late long row": ("a,y\n" + "1,2\n" * 400_000 + "3,4,5\n", "ragged"),
+    "short header": ("a,y\n1,2,3\n4,5,6\n", "ragged"),
+    "duplicate names": ("a,a,y\n1,2,3\n", "duplicate"),
+    "duplicate keys": ('{"columns": {"a": [1], "a": [2], "y": [3]}}', "duplicate"),
+    "text": ("a,y\n1,2\n3,four\n", "row 1, column 'y': 'four'"),
+    "late text": ("a,y\n" + "1,2\n" * 400_000 + "x,4\n", "row 400000, column 'a'"),
+    "units": ("a,y\nm,s\n1,2\n", "row 0, column 'a': 'm'"),
+    "text in a first row": ("1,two,3\n4,5,6\n", "header"),
+    "numbered header": ("0,1,2\n" + BODY, "header=true"),
+    "missing": ("a,y\n1,2\n,4\n", "row 1, column 'a': the cell is missing"),
+    "missing in a first row": ("1,NA\n3,4\n", "row 0, column 'y'"),
+    "infinite": ("a,y\n1,2\n3,-inf\n", "row 1, column 'y': -inf"),
+    "open quote": ('a,y\n1,2\n"3,4\n5,6\n', "quote"),
+    "utf-16": (CSV.encode("utf-16"), "UTF-8"),
+    "latin-1": ("é,y\n1,2\n".encode("latin-1"), "UTF-8"),
+    "empty": ("", "empty"),
+    "header alone": ("a,y\n", "no rows"),
+    "cut gzip": (SAME["gzip"][:-9], "gzip"),
+    "cut parquet": (SAME["parquet"][:-20], "Parquet"),
+    "cut npy": (SAME["npy"][:-8], ".npy"),
+    "pickled npy": (written(np.save, arr=np.array([[{}]])), ".npy"),
+    "cube": (written(np.save, arr=np.ones((2, 2, 2))), "shape"),
+    "workbook": (b"PK\x03\x04rest", "xlsx"),
+    "dates": (written(pd.DataFrame({"t": pd.to_datetime(["2020"]), "y": [1]}).to_parquet), "timestamp"),
+    "null": ({"columns": {"a": [1, None], "y": [1, 2]}}, "row 1, column 'a'"),
+    "nan": ({"columns": {"a": [1, 2], "y": [float("nan"), 2]}}, "row 0, column 'y'"),
+    "quoted number": ({"columns": {"a": [1, "2"], "y": [1, 2]}}, "row 1, column 'a'"),
+    "unequal columns": ({"columns": {"a": [1], "y": [1, 2]}}, "differ in length"),
+    "ragged matrix": ({"X": [[1], [1, 2]], "y": [1, 2]}, "row 1"),
+    "no rows": ({"columns": {"y": []}}, "no rows"),
+    "unknown target": ({"columns": COLUMNS, "target": "Y"}, "did you mean 'y'"),
+    "two roles": ({"columns": COLUMNS, "target": "y", "features": ["y"]}, "two roles"),
+    "negative weight": ({"columns": COLUMNS, "weights": "x0"}, "row 1, column 'x0'"),
+    "sigma of 0": ({"columns": {"s": [1, 0], "y": [1, 2]}, "sigma": "s"}, "positive"),
+    "no weight": ({"columns": {"w": [0], "y": [1]}, "weights": "w"}, "every weight"),
+}
+
+
+@pytest.mark.parametrize("kind", REFUSED)
+def test_a_refusal_names_its_cause(server, kind):
+    body, cause = REFUSED[kind]
+    assert cause in refusal(send(server, body), 422, "invalid_dataset")
+    assert not list((server.data_dir / "spool").iterdir())
+
+
+def test_roles_and_dropped_rows(server):
+    text = "name,y,a,w,b\nann,1,2,1,5\nbob,NA,3,1,6\ncy,4,,1,7\ndi,5,6,3,8\n"
+    data = server.register(text.encode(), target="y", weights="w", features="b,a", missing="drop")
+    assert data.reply == {
+        "id": data.id,
+        "rows": 2,
+        "features": ["b", "a"],
+        "target": "y",
+        "weights": "w",
+        "dropped": 2,
+    }
+    assert data.ask("evaluate", expression="x0")["loss"] == (16 + 3 * 9) / 4
+    assert server.register({"columns": COLUMNS, "weights": "y"}).reply["target"] == "x1"
+    assert "targte" in refusal(send(server, CSV, targte="y"), 422, "invalid_request")
+
+
+def test_large_integers_decimals_and_booleans_become_the_nearest_floats(server):
+    table = pa.table({"a": [2**53 + 1], "b": pa.array(["0.3"]).cast(pa.decimal128(30, 20)), "y": [True]})
+    expected = server.register({"columns": {"a": [2.0**53], "b": [0.3], "y": [1]}}).id
+    assert server.register(written(pl.from_arrow(table).write_parquet)).id == expected
+
+
+def test_a_damaged_file_is_read_or_refused(server):
+    rng = random.Random(0)
+    for kind in ("csv", "quotes", "gzip", "parquet", "feather", "polars stream", "npy", "npy records"):
+        for _ in range(40):
+            body = bytearray(SAME[kind].encode() if isinstance(SAME[kind], str) else SAME[kind])
+            body[rng.randrange(len(body))] = rng.randrange(256)
+            assert send(server, bytes(body)).status_code in (200, 201, 413, 422), (kind, bytes(body))
+
+
+def test_list_read_and_delete(server):
+    body = {"columns": {"only here": [1], "y": [2]}}
+    assert [send(server, body).status_code for _ in range(2)] == [201, 200]
+    data = server.register(body)
+    assert server.http.get(data.path).json() == data.reply
+    everything = server.http.get("/v1/datasets").json()
+    assert data.reply in everything["datasets"]
+    assert server.http.get("/v1/datasets?offset=1&limit=1").json() == everything | {
+        "datasets": everything["datasets"][1:2]
+    }
+    data.ask("evaluate", expression="x0")
+    assert server.http.delete(data.path).status_code == 204
+    for reply in (
+        server.http.get(data.path),
+        server.http.delete(data.path),
+        data.post("evaluate", expression="x0"),
+    ):
+        refusal(reply, 404, "dataset_not_found")
+    assert not (server.data_dir / "columns" / f"{data.id}.npy").exists()
