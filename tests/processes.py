@@ -99,7 +99,7 @@ class Redis(Program):
 
 
 class Server(Program):
-    """Keyword arguments are settings. `prefix` is a command that runs it, and `environment` more variables."""
+    """Keyword arguments are settings. `prefix` is a command that runs it, such as `taskset`."""
 
     def __init__(self, folder, prefix=(), environment=None, **settings):
         port = free_port()

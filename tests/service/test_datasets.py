@@ -1,4 +1,4 @@
-"""An id is a hash of content and roles, so an equal id shows that a file was read exactly as the clean one."""
+"""An id hashes content and roles, so an equal id shows that a file was read exactly as the clean one."""
 
 import gzip
 import io

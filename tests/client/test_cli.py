@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from matplotlib.image import imread
+from scipy.optimize import curve_fit
+
+from srgrad_service.cli.main import main
+from srgrad_service.load.problems import Problem, dataset_columns
+from tests.processes import free_port
+
+DATA = str(Path(__file__).parents[2] / "examples/decay.csv")
+X, Y = np.loadtxt(DATA, delimiter=",", skiprows=1).T
+DECAY = "t0*exp(-t1*x0)"
+
+
+@pytest.fixture
+def srgrad(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+def test_fit_prints_parameters_with_errors_and_draws(srgrad):
+    theta, covariance = curve_fit(lambda x, a, b: a * np.exp(-b * x), X, Y)
+    reply = json.loads(srgrad("fit", DATA, DECAY, "--json").stdout)
+    assert (*reply["theta"], *reply["standard_errors"]) == pytest.approx(
+        (*theta, *np.sqrt(np.diag(covariance))), rel=1e-5
+    )
+    result = srgrad("fit", DATA, "a*exp(-b*x0)", "--parameters", "a,b", "--plot")
+    [row] = [line.split() for line in result.stdout.splitlines() if line.startswith("b ")]
+    assert list(map(float, row[1:3])) == pytest.approx([theta[1], np.sqrt(covariance[1, 1])], rel=1e-3)
+    assert imread("fit.png").shape[:2] == (825, 1050)
+
+
+def test_a_file_of_formulas_is_ranked(srgrad, server):
+    Path("formulas.txt").write_bytes(f"\ufeff# candidates\r\nt0 + t1*x0\r\n\r\nt0*(\r\n{DECAY}\r\n".encode())
+    result = srgrad("fit", DATA, "formulas.txt", "--url", server.url)
+    assert [line.split()[:2] for line in result.stdout.splitlines()[2:]] == [["1", "5"], ["2", "2"]]
+    assert "3/3" in result.stderr
+    assert "line 4: at position" in result.stderr
+
+
+def test_datasets_and_eval_by_id(srgrad):
+    added = json.loads(srgrad("datasets", "add", DATA, "--json").stdout)
+    assert added["id"] in srgrad("datasets").stdout
+    reply = json.loads(srgrad("eval", added["id"], "t0", "--theta", "-1", "--loss", "mae", "--json").stdout)
+    assert reply == {"status": "ok", "loss": pytest.approx(np.mean(Y + 1)), "gradient": [-1]}
+    assert srgrad("datasets", "delete", added["id"]).exit_code == 0
+    assert srgrad("datasets", "--json", "list").stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "absent.csv", DECAY], "absent.csv: No such file"),
+        (["fit", DATA, "absent.txt"], "absent.txt: No such file"),
+        (["fit", DATA, "t0*expp(x0)"], "did you mean 'exp'"),
+        (["fit", DATA, DECAY, "--target", "z"], "no column 'z'"),
+        (["eval", DATA, DECAY], "theta has 0 values"),
+        (["eval", DATA, DECAY, "--theta", "a,b"], "not a list of numbers"),
+        (["eval", DATA, "1 + log(x0)"], "log(x0) is not finite on row 0"),
+        (["datasets", "--url", f"http://127.0.0.1:{free_port()}"], "cannot connect"),
+    ],
+)
+def test_a_mistake_is_one_line(srgrad, arguments, message):
+    result = srgrad(*arguments)
+    [line] = result.stderr.splitlines()
+    assert (result.exit_code > 0, message in line, result.stdout) == (True, True, "")
+
+
+def test_the_load_test_stops_by_itself_and_writes_a_report(srgrad, server):
+    result = srgrad("loadtest", "--url", server.url, "--optimizers", "20", "--duration", "3")
+    assert (result.exit_code, "wrong or failed  0" in result.stdout) == (0, True)
+    assert "<html" in Path("loadtest-report/report.html").read_text()
+
+
+def test_the_load_test_can_tell_a_wrong_answer(local):
+    columns, theta = dataset_columns(100), np.linspace(-1, 1, 6)
+    problem = Problem(columns, np.random.default_rng(0))
+    loss, gradient = local.register(columns).objective(problem.expression)(theta)
+    answers = (loss, gradient), (loss * (1 + 1e-7), gradient), (loss, gradient + 1e-7)
+    assert [problem.agrees(theta, *answer) for answer in answers] == [True, False, False]

@@ -1,0 +1,230 @@
+import asyncio
+import inspect
+import math
+import operator
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import nlopt
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sympy
+from deap import gp
+from gplearn.genetic import SymbolicRegressor
+from scipy import optimize
+
+import srgrad
+from srgrad import AsyncClient, Client
+from tests.processes import Server, eventually, free_port
+
+X = np.linspace(0.1, 4, 40)
+Y = 2 * np.exp(-0.5 * X)
+DECAY = "t0*exp(-t1*x0)"
+
+
+@pytest.fixture(params=["client", "local"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_the_public_surface():
+    def methods(kind):
+        return {name for name in dir(kind) if not name.startswith("_")}
+
+    assert " ".join(srgrad.__all__) == (
+        "AsyncClient AsyncDataset AsyncJob Client Dataset DeadlineExceeded Evaluation Fit InvalidDataset"
+        " InvalidExpression InvalidRequest InvalidTheta Job NotFound Objective Progress Report SrgradError"
+        " TooLarge Tree Unauthorized Unavailable"
+    )
+    assert methods(AsyncClient) == methods(Client)
+    assert methods(srgrad.AsyncDataset) == methods(srgrad.Dataset) - {"objective"}
+    assert methods(srgrad.AsyncJob) == methods(srgrad.Job)
+    assert inspect.signature(AsyncClient) == inspect.signature(Client)
+
+
+def test_a_remote_client_imports_no_numba(server):
+    script = "import sys, srgrad; srgrad.Client(sys.argv[1]).register([1, 2], [3, 4]).fit('t0')"
+    script += "; print('numba' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script, server.url], text=True) == "False\n"
+
+
+def test_every_kind_of_data_is_the_same_dataset(either, tmp_path):
+    columns = {"x0": X, "y": Y}
+    pd.DataFrame(columns).to_csv(tmp_path / "data.csv")
+    kinds = [
+        (X, Y),
+        (X[:, None].tolist(), Y[:, None]),
+        (np.column_stack([X, Y]),),
+        (columns,),
+        (pd.DataFrame(columns, index=np.arange(40)[::-1]),),
+        (pd.DataFrame({"x0": X}), pd.Series(Y, name="y")),
+        (pl.DataFrame(columns),),
+        (tmp_path / "data.csv",),
+        (str(tmp_path / "data.csv"),),
+    ]
+    [dataset] = {either.register(*arguments).id for arguments in kinds}
+    assert dataset in [known.id for known in either.datasets()]
+    assert either.dataset(dataset).targets().tolist() == Y.tolist()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((X, Y[:3]), "40 rows and y has 3"),
+        ((pd.DataFrame({"a": [1, "b"], "y": [1, 2]}),), "column a"),
+        ((np.ma.masked_equal([1.0, 2], 2), [1, 2]), "row 1, column 'x0'"),
+        ((np.ones((2, 2, 2)),), "shape"),
+    ],
+)
+def test_data_that_cannot_be_read(client, arguments, message):
+    with pytest.raises(srgrad.InvalidDataset, match=message):
+        client.register(*arguments)
+
+
+def test_sympy_expressions_keep_every_digit_and_name(client):
+    data = client.register({"E": X, "flow rate": Y, "y": Y})
+    e, flow, a = sympy.Symbol("E"), sympy.Symbol("flow rate"), sympy.Symbol("a")
+    model = (
+        a * sympy.E * e + flow / 3 + 0.12345678901234568 + sympy.Piecewise((1, (e > 1) & (e < 2)), (0, True))
+    )
+    expected = 2 * math.e * X + Y / 3 + 0.12345678901234568 + ((X > 1) & (X < 2))
+    np.testing.assert_allclose(data.predict(model, [2], parameters=["a"]), expected, 1e-15)
+
+
+def test_deap_and_gplearn_individuals_in_one_batch(client):
+    known = gp.PrimitiveSet("model", 1)
+    known.addPrimitive(operator.sub, 2)
+    known.addPrimitive(lambda a, b: a / b if b else 1, 2, name="protectedDiv")
+    individual = gp.PrimitiveTree.from_string("sub(protectedDiv(ARG0, sub(ARG0, ARG0)), -0.25)", known)
+    functions = ("add", "div", "log", "sqrt", "inv", "max")
+    regressor = SymbolicRegressor(population_size=40, generations=1, function_set=functions, random_state=0)
+    programs = regressor.fit(X[:, None], Y)._programs[0]
+    results = client.register(X, Y).evaluate_batch([individual, regressor, *programs])
+    predictions = [
+        1.25,
+        regressor.predict(X[:, None]),
+        *(program.execute(X[:, None]) for program in programs),
+    ]
+    assert [result.loss for result in results] == pytest.approx(
+        [np.mean((p - Y) ** 2) for p in predictions], rel=1e-11
+    )
+
+
+def test_predict_takes_a_frames_columns_by_name(client):
+    data = client.register({"a": [1], "b": [2], "y": [3]})
+    assert data.predict("a - b", X=pd.DataFrame({"y": [0], "b": [1], "a": [5]})).tolist() == [4]
+
+
+def test_scipy_and_nlopt(either):
+    objective = either.register(X, Y).objective(DECAY)
+    found = [
+        optimize.minimize(objective, [1, 1], jac=True, tol=1e-10).x,
+        optimize.minimize(
+            objective.fun, [1, 1], jac=objective.jac, hess=objective.hess, method="trust-exact", tol=1e-10
+        ).x,
+        optimize.minimize(
+            objective, [1, 1], jac=True, hessp=objective.hessp, method="trust-ncg", tol=1e-10
+        ).x,
+        optimize.least_squares(objective.residuals, [1, 1], objective.jacobian).x,
+    ]
+    for algorithm in (nlopt.LD_SLSQP, nlopt.LN_NELDERMEAD):
+        optimizer = nlopt.opt(algorithm, objective.tree.parameters)
+        optimizer.set_min_objective(objective.nlopt)
+        optimizer.set_xtol_rel(1e-9)
+        found.append(optimizer.optimize([1.0, 1.0]))
+    np.testing.assert_allclose(found, [[2, 0.5]] * 6, 1e-6)
+
+
+def test_a_line_search_backs_off_from_where_the_model_is_undefined(client):
+    objective = client.register(X, np.log(X - 0.05)).objective("log(x0 - t0)")
+    assert objective([1])[0] == objective([math.nan])[0] == math.inf
+    assert optimize.minimize(objective, [-0.5], jac=True).x == pytest.approx([0.05], rel=1e-4)
+    assert optimize.least_squares(objective.residuals, [-3], objective.jacobian).x == pytest.approx([0.05])
+
+
+def test_expired_trees_are_posted_again_and_large_batches_split(tmp_path):
+    with Server(tmp_path, tree_ttl=0.5, max_batch_items=7, max_job_items=12, max_body_bytes=2000) as server:
+        data = Client(server.url).register(X, Y)
+        trees = [
+            data.compile(f"{value}*x0^{power}", literals="parameters")
+            for power, value in enumerate((1.5, 2.5, 3.5))
+        ]
+        expected = [data.evaluate(tree).loss for tree in trees]
+        time.sleep(0.7)
+        with pytest.raises(srgrad.NotFound):
+            data.tree(trees[0].id)
+        assert data.evaluate(trees[0]).loss == expected[0]
+        assert [result.loss for result in data.evaluate_batch(trees[:2] * 10)] == expected[:2] * 10
+        job = data.submit(trees * 10, kind="evaluate")
+        assert ([result.loss for result in job.wait()], len(job.ids)) == (expected * 10, 4)
+        assert data.predict("x0", X=np.arange(1000)).tolist() == list(range(1000))
+
+
+def test_calls_outlast_a_restart_and_an_outage_of_the_store(tmp_path, redis):
+    with Server(tmp_path, redis_url=redis.url) as server, ThreadPoolExecutor() as threads:
+        client = Client(server.url, retries=20)
+        data = client.register(X, Y)
+        server.kill()
+        assert not client.ready()
+        waiting = threads.submit(data.evaluate, DECAY, [2, 0.5])
+        server.start()
+        assert waiting.result().loss < 1e-30
+        redis.kill()
+        waiting = threads.submit(data.compile, DECAY)
+        eventually(lambda: server.metric('srgrad_requests_total{route="trees",status="503"}'))
+        redis.start()
+        assert waiting.result().parameters == 2
+
+
+def test_errors(client):
+    with pytest.raises(srgrad.Unavailable, match="cannot connect"):
+        Client(f"http://127.0.0.1:{free_port()}", retries=1).datasets()
+    with pytest.raises(srgrad.InvalidRequest, match="not a URL"):
+        Client("localhost:8000")
+    data = client.register(X, Y)
+    with pytest.raises(srgrad.InvalidExpression, match="cannot read a NoneType"):
+        data.evaluate(None)
+    bad, undefined = data.fit_batch(["t0*(", "log(-x0)"])
+    assert (type(bad.error), bad.loss, undefined.error, undefined.loss) == (
+        srgrad.InvalidExpression,
+        math.inf,
+        None,
+        math.inf,
+    )
+
+
+def test_concurrent_async_calls_are_merged(server):
+    batches = 'srgrad_requests_total{route="evaluate_batch"'
+
+    async def session():
+        async with AsyncClient(server.url) as client:
+            data, before = await client.register(X, Y), server.metric(batches)
+            calls = [
+                data.evaluate("t0", [level], loss=loss) for loss in ("mse", "mae") for level in range(50)
+            ]
+            *results, bad = await asyncio.gather(
+                *calls, data.evaluate("t0*(", loss="mse"), return_exceptions=True
+            )
+            expected = [np.mean(abs(Y - level) ** power) for power in (2, 1) for level in range(50)]
+            assert [result.loss for result in results] == pytest.approx(expected)
+            assert isinstance(bad, srgrad.InvalidExpression)
+            eventually(lambda: server.metric(batches) - before == 2)
+            [fit] = await (await data.submit([DECAY])).wait()
+            return fit.theta, (await data.fit(DECAY)).theta
+
+    np.testing.assert_allclose(asyncio.run(session()), [[2, 0.5]] * 2)
+
+
+def test_a_local_client_keeps_its_datasets_in_a_folder(tmp_path):
+    with Client.local(tmp_path) as first:
+        dataset = first.register(X, Y).id
+
+    async def session():
+        async with AsyncClient.local(tmp_path) as second:
+            return [data.id for data in await second.datasets()]
+
+    assert asyncio.run(session()) == [dataset]

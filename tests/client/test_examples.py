@@ -1,0 +1,65 @@
+"""The examples, and the code that the README and the docs show."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from srgrad_service.settings import Settings
+
+ROOT = Path(__file__).parents[2]
+
+
+def output(*command, **options):
+    return subprocess.check_output(command, cwd=ROOT, text=True, timeout=300, **options)
+
+
+def blocks(page, language, server):
+    text = (ROOT / page).read_text().replace("http://127.0.0.1:8000", server.url)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def test_the_deap_search_recovers_its_law(server, client):
+    formula = (
+        output(sys.executable, "examples/deap_search.py", "--url", server.url)
+        .splitlines()[0]
+        .removeprefix("y = ")
+    )
+    x = np.random.default_rng(1).uniform(3, 6, (20, 2))
+    assert client.register(x, x[:, 0]).predict(formula) == pytest.approx(
+        2.5 * x[:, 0] * np.exp(-0.7 * x[:, 1]) + 1.2
+    )
+
+
+def test_many_optimizers(server):
+    assert (
+        output(sys.executable, "examples/many_optimizers.py", server.url)
+        == "threads: [2. 4.]\nasyncio: [2. 4.]\n"
+    )
+
+
+def test_the_curl_driver(server):
+    batch, report = map(json.loads, output("sh", "examples/driver.sh", server.url).splitlines())
+    assert batch["results"][2]["theta"] == pytest.approx([2.5, 0.7], rel=0.02)
+    assert report["loss"] == min(result["loss"] for result in batch["results"])
+
+
+def test_the_readmes_curl_session_prints_what_it_shows(server):
+    [session] = [block for block in blocks("README.md", "sh", server) if "curl" in block]
+    shown = re.findall(r"^# (\{.*\})$", session, re.MULTILINE)
+    assert output("sh", "-e", "-c", session) == "".join(shown) != ""
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/quick-start.md", "docs/client.md"])
+def test_the_python_on_a_page_runs(server, page):
+    script = "\n".join(blocks(page, "python", server))
+    assert output(sys.executable, "-c", script)
+
+
+def test_the_operations_page_lists_every_setting():
+    listed = set(re.findall(r"`SRGRAD_(\w+)`", (ROOT / "docs/operations.md").read_text()))
+    assert {name.upper() for name in Settings.model_fields} - listed == set()
