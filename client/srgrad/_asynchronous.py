@@ -1,4 +1,4 @@
-"""The same client for asyncio. Each method runs its blocking twin on a thread, so nothing is written twice."""
+"""The client for asyncio. Each method runs its blocking twin on a thread, so nothing is written twice."""
 
 import asyncio
 import os

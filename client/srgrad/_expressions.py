@@ -1,4 +1,4 @@
-"""From whatever stands for a model to the fields of a request. No tool is imported to recognise its objects."""
+"""From whatever stands for a model to a request's fields. No tool is imported to recognise its objects."""
 
 from collections.abc import Iterable
 from functools import cache

@@ -55,7 +55,7 @@ class Job:
         return results
 
     def wait(self, progress: bool = False) -> list[Any]:
-        """All the results, with a `progress` bar on standard error meanwhile. Raises if the job ends otherwise."""
+        """All the results, with a `progress` bar meanwhile. Raises if the job ends otherwise."""
         now, pause = self.progress(), 0.02
         with tqdm(total=now.total, initial=now.done, unit=" trees", disable=not progress) as bar:
             while now.state in ("queued", "running"):

@@ -52,7 +52,7 @@ class Objective:
         return self._derivative(theta, "hvp", floats(direction))
 
     def residuals(self, theta: ArrayLike) -> Floats:
-        """For `scipy.optimize.least_squares`: target minus prediction, scaled by weights and sigma as the loss is."""
+        """For `least_squares`: target minus prediction, scaled by weights and sigma as the loss is."""
         values = self._derivative(theta, "residuals")
         return np.where(np.isnan(values), math.inf, values)
 

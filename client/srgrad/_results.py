@@ -1,4 +1,4 @@
-"""What comes back. A loss that is not finite is infinity, so that it ranks last; any other such number is NaN."""
+"""What comes back. A loss that is not finite is infinity, to rank last; any other such number is NaN."""
 
 import math
 from collections.abc import Mapping

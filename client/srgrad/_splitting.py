@@ -90,7 +90,7 @@ def _records(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _send_text(records: Iterator[str], size: int, send: Send) -> None:
-    """The records of the first part that were not rows are its titles and header, which later parts repeat."""
+    """The first part's records that were not rows are its titles and header, which later parts repeat."""
     opening = list(islice(records, _LONGEST_OPENING))
     records, above = chain(opening, records), None
     for first in records:

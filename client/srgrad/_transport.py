@@ -20,7 +20,7 @@ class Reply(NamedTuple):
 
 class Transport(Protocol):
     def exchange(self, method: str, target: str, body: bytes | IO[bytes], once: bool) -> Reply:
-        """Raises OSError if no reply came. A request to be run only `once` takes no avoidable risk of that."""
+        """Raises OSError if no reply came. A request to be run only `once` gets a new connection."""
 
     def close(self) -> None: ...
 

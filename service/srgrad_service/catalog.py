@@ -123,7 +123,7 @@ class Catalog:
             for shard in shards:
                 if replace(shard.columns, others=schema.others) != schema:
                     raise InvalidDataset(
-                        f"shards must have equal columns in equal roles, and {shard.id} differs from {shards[0].id}"
+                        f"shards must have equal columns and roles; {shard.id} differs from {shards[0].id}"
                     )
             joined = hashlib.sha256(" ".join(shard.id for shard in shards).encode()).hexdigest()[:32]
             rows = sum(shard.rows for shard in shards)

@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 
 class Service:
-    """`outage` says why the store cannot be used, while it cannot. Workers that share a `run_dir` share cores."""
+    """`outage` says why the store cannot be used, while it cannot. Workers share cores by a `run_dir`."""
 
     def __init__(self, settings: Settings, run_dir: Path | None = None) -> None:
         self.settings, self.metrics = settings, Metrics()

@@ -54,7 +54,7 @@ class Fit(NamedTuple):
 
 
 def fit(scan: Scan, loss: Loss, starts: Sequence[Start], options: Search, stop: Deadline) -> list[Fit | None]:
-    """The search ends at `stop`. A start whose loss is still unknown at the scan's own deadline gives None."""
+    """The search ends at `stop`. A start whose loss is unknown at the scan's own deadline gives None."""
     method = _method(loss, options.method)
     plan = Plan(
         MEASURE,

@@ -78,7 +78,7 @@ def _likelihood(loss: Loss) -> Loss | None:
 
 def _metrics(scan: Scan, loss: Loss, point: Point) -> dict[str, float]:
     mse, mae = (_value(scan, on_the_mean(loss, name), point) for name in ("mse", "mae"))
-    # The squared error of a level has slope 2·(level − mean). A second step removes the rounding of the first.
+    # The squared error of a level has slope 2·(level − mean). A second step mends the first's rounding.
     squares, level = named_loss(loss.schema, "mse"), 0.0
     for _ in range(2):
         level -= evaluate(scan, squares, [Point(_LEVEL, [level])])[0].gradient[0] / 2

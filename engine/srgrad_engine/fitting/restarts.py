@@ -101,7 +101,7 @@ def _fit(problem: Problem, best: Floats, restarts: int) -> tuple[float, int, int
     "i8(Tuple((i8, i8, i8, f8, i8, b1, i8, i8, f8, i8, i8, f8)), i8[:, ::1], f8[:, ::1], f8[::1], i8[:, ::1])"
 )
 def fit_items(plan: Any, items: Ints, boxes: Floats, losses: Floats, counts: Ints) -> int:
-    """`boxes` has the thetas, fitted in place, then low and high. `counts` gets iterations, evaluations, stop."""
+    """`boxes` is thetas (fitted in place), lows and highs. `counts` gets iterations, evaluations, stop."""
     for item in range(len(items)):
         begin, end = items[item, _BEGIN], items[item, _END]
         low, high, tally = boxes[1][begin:end], boxes[2][begin:end], np.zeros(2, np.int64)

@@ -1,4 +1,4 @@
-"""Filling the kernel cache on a first start, with a process for each group of kernels so that all cores help."""
+"""Filling the kernel cache on a first start, in two processes at once."""
 
 import hashlib
 import logging

@@ -1,4 +1,4 @@
-"""The examples in /docs. Ids are hashes, so after the example dataset is posted, the others run as they stand."""
+"""The examples in /docs. Ids are hashes, so once the example dataset is posted, the rest run unchanged."""
 
 from typing import Annotated, Any
 

@@ -131,8 +131,8 @@ class _Checker:
             filled = [bad.row]
         if filled:
             raise InvalidDataset(
-                f"row {self.seen + filled[0]} has a cell in column {place}, which has no name: the rows are ragged,"
-                " the header is short, or decimal commas were read as separators"
+                f"row {self.seen + filled[0]} has a cell in column {place}, which has no name: the rows are"
+                " ragged, the header is short, or decimal commas were read as separators"
             )
 
     def _refuse(self, faults: Flags, used: Floats, message: str) -> None:

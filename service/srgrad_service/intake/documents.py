@@ -69,7 +69,8 @@ def _sheet(columns: dict[str, Any]) -> Sheet:
         if place and len(cells) != rows:
             first = next(iter(columns))
             raise InvalidDataset(
-                f"the columns differ in length: {quoted(first)} has {rows} rows and {quoted(name)} has {len(cells)}"
+                f"the columns differ in length: {quoted(first)} has {rows} rows"
+                f" and {quoted(name)} has {len(cells)}"
             )
         rows = len(cells)
     step = max(CELLS_AT_ONCE // max(len(columns), 1), 1)

@@ -65,8 +65,8 @@ def read_layout(lines: Sequence[str], options: FileOptions) -> Layout:
         above = rows[titles - 1] if titles else None
         if above and options.header is None and above.extent > 1 and not above.cells[0].startswith("#"):
             raise InvalidDataset(
-                f"the rows are ragged: line {above.first_line + 1} has {above.extent} cells and the rows below it"
-                f" have {extent}; name every column, or set header=false if that line is a title"
+                f"the rows are ragged: line {above.first_line + 1} has {above.extent} cells and the rows"
+                f" below it have {extent}; name every column, or set header=false if it is a title"
             )
         width = max(row.extent for row in [first, *rest] if len(row.cells) == len(first.cells))
         return Layout(separator, default_names(width) + [""] * (len(first.cells) - width), first.first_line)

@@ -151,7 +151,7 @@ class JobBook:
         return set(map(int, self._store.keys(_results(job.id))))
 
     def begin(self, job: JobRecord, chunk: int) -> tuple[bytes, bytes] | None:
-        """The job's options and the chunk's items, unless the chunk has been finished or the job has ended."""
+        """The job's options and the chunk's items, unless the chunk is finished or the job has ended."""
         options, items = self._store.get(_items(job.id), [_OPTIONS, str(chunk)])
         if options is None or items is None or self._store.get(_results(job.id), [str(chunk)]) != [None]:
             return None

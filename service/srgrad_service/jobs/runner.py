@@ -82,7 +82,7 @@ def _lease(job: JobRecord, chunk: int) -> str:
 
 
 class JobRunner:
-    """Chunks on a dataset of shards stay `local` even with a `cluster`, whose workers then take the shards."""
+    """Chunks on a dataset of shards stay `local` even with a `cluster`, which then takes the shards."""
 
     def __init__(
         self, book: JobBook, store: Store, catalog: Catalog, local: ChunkPool, cluster: ChunkPool | None

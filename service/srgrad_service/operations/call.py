@@ -82,6 +82,7 @@ class Call:
         size, most = numbers * _BYTES_A_NUMBER, self.bench.settings.max_reply_bytes
         if size > most:
             raise TooLarge(
-                f"the reply would hold {numbers:,} numbers, about {size:,} bytes, and may have {most:,}; {way_out}"
+                f"the reply would hold {numbers:,} numbers, about {size:,} bytes,"
+                f" and may have {most:,}; {way_out}"
             )
         self.allowance.spend(numbers * 1e-7)

@@ -111,7 +111,7 @@ class _Fitting:
     def _add_extras(
         self, scan: Scan, validation: Scan | None, reached: Sequence[tuple[Point, FitReply]]
     ) -> None:
-        """Each costs one pass, which is small beside the fits that were finished, so it has time of its own."""
+        """Each costs one pass, which is little beside the finished fits, so it has time of its own."""
         options, points = self._options, [point for point, _ in reached]
         deadline = self._call.deadline.extended(self._call.bench.settings.timeout)
         if options.gradient or options.explain:

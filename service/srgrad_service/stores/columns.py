@@ -138,7 +138,8 @@ class Columns:
             mapping = self._verified(record)
         if not mapping:
             raise StoreUnavailable(
-                f"the column file of dataset {record.id} is missing or damaged; register the data again to repair it"
+                f"the column file of dataset {record.id} is missing or damaged;"
+                " register the data again to repair it"
             )
         self.mappings.put(record.id, mapping)
         return mapping.rows

@@ -1,4 +1,4 @@
-"""Metadata in Redis, which replicas share. Only expiring keys have a TTL, so `volatile-lru` keeps the rest."""
+"""Metadata in Redis, for replicas to share. Tables have no TTL, so `volatile-lru` never evicts them."""
 
 import math
 from collections.abc import Sequence

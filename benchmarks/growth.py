@@ -1,0 +1,187 @@
+"""How time and memory grow with rows, nodes and trees, and what starting, preparing and registering cost.
+
+python -m benchmarks.growth [NAME ...]
+"""
+
+import http.client
+import statistics
+import sys
+import tempfile
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import httpx
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import urllib3
+
+from benchmarks.measuring import CORES, added_peak, in_turns, memory, poster, serving, show, timed
+from benchmarks.workload import dataset, finite_trees, random_trees
+from srgrad_engine.analysis.evaluate import evaluate
+from srgrad_engine.compiler.tree import CompiledTree
+from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.parsing.parse import parse
+from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary
+from srgrad_engine.runtime.engine import Engine
+from srgrad_engine.runtime.routine import GRADIENT
+from tests.engine.direct import point_of, run_on, table_of
+
+
+def rows_and_nodes() -> None:
+    """Without static columns and fused loops, so that all the memory added is scratch."""
+    table = []
+    with serving(static_cache_bytes=0, fused_cache_bytes=0) as (server, client):
+        for rows, terms in [(100_000, 4), (1_000_000, 4), (10_000_000, 4), (100_000, 40), (100_000, 400)]:
+            data = client.register(dataset(rows))
+            tree = data.compile(" + ".join(f"t{2 * at}*sin(t{2 * at + 1}*x{at % 5})" for at in range(terms)))
+            data.evaluate("x0 + x1 + x2 + x3 + x4")
+            ask = partial(data.evaluate, tree, np.linspace(0.5, 1.5, 2 * terms))
+            peak, seconds = (
+                added_peak(server.process.pid, ask),
+                statistics.median(timed(ask)[0] for _ in range(7)),
+            )
+            table.append(
+                (
+                    f"{rows:,}",
+                    f"{tree.nodes:,}",
+                    f"{1e3 * seconds:.1f}",
+                    f"{1e9 * seconds / rows / tree.nodes:.2f}",
+                    f"{peak:.1f}",
+                )
+            )
+    show(["Rows", "Nodes", "ms", "ns a row and node", "Peak MiB added"], table)
+
+
+def a_million_trees() -> None:
+    shapes, table = list(islice(random_trees("mixed", 1), 2000)), []
+    texts = [tree.text for tree in shapes]
+    with serving() as (server, client):
+        post = poster(server, client.register(dataset(100)))
+        for batch in range(1, 501):
+            items = [
+                {"expression": f"{text} + {batch}", "theta": tree.theta}
+                for text, tree in zip(texts, shapes, strict=True)
+            ]
+            post("evaluate/batch", {"items": items})
+            if batch in (1, 50, 125, 250, 500):
+                table.append((f"{2000 * batch:,}", f"{memory(server.process.pid, 'VmRSS'):.0f}"))
+    show(["Distinct trees", "Resident MiB"], table)
+
+
+def preparing() -> None:
+
+    table, texts = table_of(dataset(100)), [tree.text for tree in islice(random_trees("mixed", 1), 5000)]
+    vocabulary, run = Vocabulary(table.schema, ExpressionLimits()), run_on(table, Engine())
+    head = named_loss(table.schema, "mse").head(0)
+    parsing, trees = timed(lambda: [CompiledTree(*parse(text, vocabulary)[:2]) for text in texts])
+    compiling, _ = timed(lambda: [run.routine(tree, head, GRADIENT) for tree in trees])
+    show(
+        ["Parse and hash, µs", "Differentiate and lower, µs"],
+        [[f"{1e6 * t / len(texts):.0f}" for t in (parsing, compiling)]],
+    )
+
+
+def starting() -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        times = []
+        for _ in range(2):
+            starter = serving(CORES[:2], workers=2, cache_dir=cache)
+            times.append(f"{timed(starter.__enter__)[0]:.1f}")
+            starter.__exit__(None, None, None)
+    show(["First start, s", "Later start, s"], [times])
+
+
+def bandwidth() -> None:
+    """Fused arithmetic trees, against the rate at which NumPy's dot product reads the same columns."""
+    table = []
+    for rows in (100_000, 10_000_000):
+        data, engine = dataset(rows), Engine()
+        held, trees = table_of(data), finite_trees("arithmetic", 12, data[:100_000])
+        loss, points = (
+            named_loss(held.schema, "mse"),
+            [point_of(held, tree.text, tree.theta) for tree in trees],
+        )
+
+        def ours(_: object, held=held, engine=engine, loss=loss, points=points) -> None:
+            for point in points:
+                evaluate(run_on(held, engine), loss, [point])
+
+        def reading(_: object, held=held) -> None:
+            for _ in range(12):
+                held.matrix[:3].ravel() @ held.matrix[3:].ravel()
+
+        in_turns([ours], range(5_000_000 // rows + 1))
+        engine.fusion.settle()
+        columns = sum(1 + len({token for token in tree.postfix if token[0] == "x"}) for tree in trees)
+        seconds = in_turns([ours, reading], range(9))
+        rates = 8e-9 * rows * columns / seconds[0], 8e-9 * rows * 72 / seconds[1]
+        table.append((f"{rows:,}", *(f"{rate:.0f}" for rate in rates), f"{rates[0] / rates[1]:.0%}"))
+    show(["Rows", "srgrad, GB/s", "Dot product, GB/s", "Share"], table)
+
+
+def registering() -> None:
+    table = []
+    for rows in (1_000_000, 10_000_000):
+        data = dataset(rows)
+        columns = pa.table(list(data.T), list("abcdey"))
+        writers = {
+            "CSV": partial(pyarrow.csv.write_csv, columns),
+            "Parquet": partial(pyarrow.parquet.write_table, columns),
+            ".npy": partial(np.save, arr=data),
+        }
+        for kind, write in writers.items():
+            with tempfile.TemporaryDirectory() as folder, serving(CORES[:2]) as (server, client):
+                path = Path(folder, "data.npy" if kind == ".npy" else "data")
+                write(path)
+                client.register(data[:10])
+                seconds, peak = timed(partial(added_peak, server.process.pid, partial(client.register, path)))
+                table.append(
+                    (
+                        kind,
+                        f"{rows:,}",
+                        f"{path.stat().st_size / 2**20:,.0f}",
+                        f"{data.nbytes / 2**20:,.0f}",
+                        f"{seconds:.1f}",
+                        f"{peak:.0f}",
+                    )
+                )
+    show(["Format", "Rows", "File MiB", "Columns MiB", "Seconds", "Peak MiB added"], table)
+
+
+def http_libraries() -> None:
+    with serving() as (server, client):
+        data, body = client.register(dataset(1000)), orjson.dumps({"expression": "t0*x0", "theta": [1]})
+        path = f"/v1/datasets/{data.id}/evaluate"
+        plain, pool = (
+            http.client.HTTPConnection("127.0.0.1", server.port),
+            urllib3.HTTPConnectionPool("127.0.0.1", server.port),
+        )
+        session = httpx.Client(base_url=server.url, trust_env=False)
+        calls = {
+            "http.client": lambda _: (plain.request("POST", path, body), plain.getresponse().read()),
+            "urllib3": lambda _: pool.request("POST", path, body),
+            "httpx": lambda _: session.post(path, content=body),
+            "srgrad's client": lambda _: data.evaluate("t0*x0", [1]),
+        }
+        show(
+            list(calls),
+            [[f"{1e6 * seconds:.0f} µs" for seconds in in_turns(list(calls.values()), range(2000))]],
+        )
+
+
+if __name__ == "__main__":
+    for study in (
+        rows_and_nodes,
+        preparing,
+        bandwidth,
+        http_libraries,
+        registering,
+        starting,
+        a_million_trees,
+    ):
+        if study.__name__ in sys.argv or len(sys.argv) == 1:
+            study()
