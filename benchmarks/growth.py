@@ -4,6 +4,7 @@ python -m benchmarks.growth [NAME ...]
 """
 
 import http.client
+import os
 import statistics
 import sys
 import tempfile
@@ -26,7 +27,8 @@ from srgrad_engine.compiler.tree import CompiledTree
 from srgrad_engine.losses.loss import named_loss
 from srgrad_engine.parsing.parse import parse
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary
-from srgrad_engine.runtime.engine import Engine
+from srgrad_engine.runtime.engine import Budgets, Engine
+from srgrad_engine.runtime.fusion import BYTES_A_LOOP, ROWS_TO_REPAY
 from srgrad_engine.runtime.routine import GRADIENT
 from tests.engine.direct import point_of, run_on, table_of
 
@@ -70,6 +72,19 @@ def a_million_trees() -> None:
             if batch in (1, 50, 125, 250, 500):
                 table.append((f"{2000 * batch:,}", f"{memory(server.process.pid, 'VmRSS'):.0f}"))
     show(["Distinct trees", "Resident MiB"], table)
+
+
+def fused_loops() -> None:
+    """With room for 20, so that the later ones can take only the memory of those that were freed."""
+    held, engine, table = table_of(dataset(100)), Engine(Budgets(fused=20 * BYTES_A_LOOP)), []
+    head = named_loss(held.schema, "mse").head(0)
+    for count, tree in enumerate(islice(random_trees("mixed", 2), 600), 1):
+        routine = run_on(held, engine).routine(point_of(held, tree.text).tree, head, GRADIENT)
+        engine.fusion.loop_for(routine, ROWS_TO_REPAY)
+        engine.fusion.settle()
+        if count in (1, 20, 100, 300, 600):
+            table.append((count, f"{memory(os.getpid(), 'RssAnon'):.0f}"))
+    show(["Loops fused", "Resident MiB"], table)
 
 
 def preparing() -> None:
@@ -176,6 +191,7 @@ def http_libraries() -> None:
 if __name__ == "__main__":
     for study in (
         rows_and_nodes,
+        fused_loops,
         preparing,
         bandwidth,
         http_libraries,

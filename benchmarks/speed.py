@@ -6,6 +6,7 @@ python -m benchmarks.speed [--chart FILE]
 import argparse
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -71,16 +72,29 @@ def against_jax(kind: str, rows: int, count: int, goal: float | None) -> Iterato
         while server.family()[0].cpu_percent(0.3) > 20:
             batched(fresh(trees))
         thetas = fresh(trees)
+        undefined = 0
         for (loss, gradient), result in zip(theirs(thetas), batched(thetas), strict=True):
-            expected = np.append(gradient, loss)
-            np.testing.assert_allclose(
-                [*result["gradient"], result["loss"]], expected, 1e-6, 1e-9 * np.abs(expected).max()
+            expected, found = (
+                np.append(gradient, loss),
+                np.array([*result["gradient"], result["loss"]], float),
             )
-        jax, batch, single = (
-            seconds / count
-            for seconds in in_turns([theirs, batched, singly], [fresh(trees) for _ in range(15)])
-        )
-    yield Row(f"Loss and gradient, {kind}, {rows:,} rows, batch of {count}", "JAX", jax, batch, goal)
+            finite = np.isfinite(expected)
+            np.testing.assert_allclose(
+                found[finite], expected[finite], 1e-6, 1e-9 * abs(expected[finite]).max()
+            )
+            undefined += result["status"] == "ok" and not finite.all()
+        times = []
+        for _ in range(9):
+            # JAX is at its best on one tree again and again, so it is timed on a second call in a row.
+            hot = 0.0
+            for objective, first, second in zip(objectives, fresh(trees), fresh(trees), strict=True):
+                objective(first)
+                hot += timed(partial(objective, second))[0]
+            batched(fresh(trees))
+            times.append([hot, *(timed(partial(ours, fresh(trees)))[0] for ours in (batched, singly))])
+        jax, batch, single = np.median(times, axis=0) / count
+    note = f"JAX's gradient is NaN on {undefined}" if undefined else ""
+    yield Row(f"Loss and gradient, {kind}, {rows:,} rows, batch of {count}", "JAX", jax, batch, goal, note)
     if rows > 1000:
         yield Row(f"Loss and gradient, {kind}, {rows:,} rows, a request each", "JAX", jax, single, None)
 
@@ -212,13 +226,17 @@ def main() -> None:
     rows = [
         *against_jax("mixed", 100_000, 40, 8),
         *against_jax("arithmetic", 100_000, 40, 4),
-        *against_jax("mixed", 1000, 200, 4),
-        *against_jax("arithmetic", 1000, 200, None),
+        *against_jax("mixed", 1000, 100, 4),
+        *against_jax("arithmetic", 1000, 100, None),
         against_operon(1000, 200, 2),
         against_operon(100_000, 20, 4),
-        against_an_idle_handler(),
-        two_threads(),
     ]
+    if len(CORES) > 1 and shutil.which("wrk"):
+        rows.append(against_an_idle_handler())
+    else:
+        print("Single requests are not measured: that needs wrk and a second core.")
+    if len(CORES) > 1:
+        rows.append(two_threads())
     table = []
     for work, peer, theirs, ours, goal, note in rows:
         verdict = "" if goal is None else f"{goal:g}× " + ("met" if theirs / ours >= goal else "NOT MET")

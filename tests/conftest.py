@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,8 @@ def local():
 
 @pytest.fixture
 def redis(tmp_path):
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not on the PATH")
     with Redis(tmp_path / "redis") as running:
         yield running
 

@@ -89,13 +89,11 @@ class Program:
 
 
 class Redis(Program):
-    def __init__(self, folder, *options):
+    def __init__(self, folder):
         port = free_port()
         self.url = f"redis://127.0.0.1:{port}"
         durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
-        super().__init__(
-            ["redis-server", "--bind", "127.0.0.1", "--port", port, *durable, *options], folder, port=port
-        )
+        super().__init__(["redis-server", "--bind", "127.0.0.1", "--port", port, *durable], folder, port=port)
 
 
 class Server(Program):

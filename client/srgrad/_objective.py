@@ -26,7 +26,9 @@ class Objective:
         point, last = floats(theta), self._last
         # `fun` and `jac` are called in turn at one point, which takes one request.
         if last is None or last[0] != point.tobytes():
-            reply = self._ask("evaluate", point, {}) if np.isfinite(point).all() else {"status": "non_finite"}
+            reply: Any = (
+                self._ask("evaluate", point, {}) if np.isfinite(point).all() else {"status": "non_finite"}
+            )
             if reply["status"] == "ok":
                 last = point.tobytes(), reply["loss"], floats(reply["gradient"])
             else:

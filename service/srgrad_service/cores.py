@@ -4,21 +4,24 @@ A core is a file lock, which the system frees if its holder is killed.
 """
 
 import fcntl
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
 def borrow_cores(folder: Path, cores: int, wanted: int) -> Iterator[int]:
     """Take a core for the calling thread and up to `wanted` more; gives how many more."""
-    with ExitStack() as files:
-        taken = 0
-        for core in range(cores):
-            file = files.enter_context((folder / f"core-{core}").open("ab", buffering=0))
+    files: list[int] = []
+    taken = 0
+    try:
+        while len(files) < cores and taken <= wanted:
+            files.append(os.open(f"{folder}/core-{len(files)}", os.O_RDONLY | os.O_CREAT))
             with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(files[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
                 taken += 1
-            if taken > wanted:
-                break
         yield max(taken - 1, 0)
+    finally:
+        for file in files:
+            os.close(file)

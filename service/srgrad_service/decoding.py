@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import orjson
 from pydantic import BaseModel, ValidationError
 
 from srgrad_engine.errors import InvalidExpression, InvalidRequest, InvalidTheta, Refusal, TooLarge, quoted
@@ -28,9 +29,12 @@ def reading_json() -> Iterator[None]:
 
 
 def decode(model: type[Model], body: bytes, most_items: int) -> Model:
-    # Python's reader lets NaN through, so that the field that holds it can be named.
-    with reading_json():
-        document = json.loads(body)
+    try:
+        document = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        # Python's reader is slower, but lets NaN through, so that the field that holds it can be named.
+        with reading_json():
+            document = json.loads(body)
     items = document.get("items") if isinstance(document, dict) else None
     if isinstance(items, list) and len(items) > most_items:
         raise TooLarge(f"this route takes {most_items:,} items, not {len(items):,}; send them in parts")

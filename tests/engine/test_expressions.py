@@ -166,6 +166,7 @@ def test_nothing_is_guessed(local):
     assert data.predict("x1 + `t1` + t[1]", [0, 1000]).tolist() == [1101]
     for expression, dialect, message in [
         ("x0", None, "`x1`"),
+        ("x9", None, "a feature's name"),
         ("t1", None, r"t\[1\]"),
         ("x1", "pysr", '"variables"'),
     ]:

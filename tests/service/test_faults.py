@@ -14,7 +14,7 @@ import redis as redis_py
 
 from srgrad import Client
 from srgrad_engine.native.cache import cache_folder
-from tests.processes import Redis, Registered, Server, alive, eventually, refusal
+from tests.processes import Registered, Server, alive, eventually, refusal
 
 SMALL = {"columns": {"x0": [1, 2], "y": [2, 4]}}
 LINE, ANSWER = {"expression": "t0*x0", "theta": [1]}, {"status": "ok", "loss": 2.5, "gradient": [-5]}
@@ -95,14 +95,12 @@ def test_without_redis_warm_trees_answer_and_service_resumes(tmp_path, redis, fa
         assert server.http.get(data.path).json() == data.reply
 
 
-def test_a_full_redis_evicts_trees_keeps_datasets_and_refuses_cleanly(tmp_path):
-    with (
-        Redis(tmp_path, "--maxmemory-policy", "volatile-lru") as redis,
-        Server(tmp_path, redis_url=redis.url) as server,
-    ):
+def test_a_full_redis_evicts_trees_keeps_datasets_and_refuses_cleanly(tmp_path, redis):
+    with Server(tmp_path, redis_url=redis.url) as server:
         data = server.register(SMALL)
         data.ask("trees", expression="t0*x0")
         with redis_py.Redis.from_url(redis.url) as control:
+            control.config_set("maxmemory-policy", "volatile-lru")
             control.config_set("maxmemory", 1)
             assert "full" in refusal(
                 server.post("/v1/datasets", {"columns": {"y": [1]}}), 503, "store_unavailable"

@@ -139,7 +139,11 @@ def test_every_example_in_the_description_runs(server):
         }
         content = spec.get("requestBody", {}).get("content", {}).get("application/json")
         body = content and (content.get("example") or content["examples"]["example"]["value"])
-        reply = server.http.request(method, path.format(**values), json=body)
+        # The page fills in every default of the query.
+        query = {
+            p["name"]: p["schema"]["default"] for p in spec.get("parameters", []) if "default" in p["schema"]
+        }
+        reply = server.http.request(method, path.format(**values), json=body, params=query)
         assert reply.is_success, (path, reply.text)
         assert '"error"' not in reply.text
         if path.endswith("/jobs"):

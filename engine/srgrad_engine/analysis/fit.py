@@ -58,6 +58,7 @@ def fit(scan: Scan, loss: Loss, starts: Sequence[Start], options: Search, stop: 
     method = _method(loss, options.method)
     plan = Plan(
         MEASURE,
+        CHUNK,
         stop.address,
         scan.count,
         extent(scan, loss).weight,
@@ -127,9 +128,8 @@ class _Batch:
         lengths: list[int] = np.repeat(self._items[:, 3] - self._items[:, 2] + 1, 2).tolist()
         return lengths
 
-    def _fit(self, measure: int, some: slice) -> int:
-        plan = (measure, *self._plan[1:])
-        return fit_items(plan, self._items[some], self._boxes, self._losses[some], self._counts[some])
+    def _fit(self, plan: Plan, some: slice) -> int:
+        return fit_items(tuple(plan), self._items[some], self._boxes, self._losses[some], self._counts[some])
 
     def better_by_rows(self, run: Run) -> bool:
         """Whether there are too few trees to keep the threads busy, and enough rows to."""
@@ -155,7 +155,7 @@ class _Batch:
         crew.share(
             -(-count // step),
             hands,
-            lambda part: require_done(self._fit(MEASURE, slice(part * step, (part + 1) * step))),
+            lambda part: require_done(self._fit(self._plan, slice(part * step, (part + 1) * step))),
         )
 
     def fit_by_rows(self, scan: Scan, search: Scan) -> None:
@@ -182,7 +182,8 @@ class _Batch:
             return DONE
 
         callback = _Measure(measure)
-        outcome = self._fit(ctypes.cast(callback, ctypes.c_void_p).value or 0, slice(None))
+        address = ctypes.cast(callback, ctypes.c_void_p).value or 0
+        outcome = self._fit(self._plan._replace(measure=address, stride=scan.count), slice(None))
         if failures:
             raise failures[0]
         require_done(outcome)

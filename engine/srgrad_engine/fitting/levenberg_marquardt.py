@@ -17,7 +17,7 @@ from srgrad_engine.fitting.problem import (
     blocked,
     clipped,
     negligible,
-    probe,
+    probe_below,
 )
 from srgrad_engine.fitting.trust_region import Linear, exact_step, gain, normal_step
 from srgrad_engine.kernels.task import GRAM, QR
@@ -36,10 +36,12 @@ def _new_model(size: int) -> Linear:
 
 
 @inner
-def _linearise(problem: Problem, theta: Floats, exact: bool, model: Linear) -> bool:
+def _linearise(problem: Problem, theta: Floats, exact: bool, ceiling: float, model: Linear) -> bool:
+    """A model whose sum of squares is above the ceiling may be left unfinished."""
     matrix = model.matrix
-    flat = matrix.reshape(-1)
-    if not probe(problem, problem.slope_task, QR if exact else GRAM, theta, 0, problem.plan.rows, flat):
+    if not probe_below(
+        problem, QR if exact else GRAM, theta, np.inf if exact else ceiling, matrix.reshape(-1)
+    ):
         return False
     for column in range(len(matrix)):
         square, slope = matrix[column, column], matrix[column, -1]
@@ -145,7 +147,7 @@ def levenberg_marquardt(problem: Problem, theta: Floats) -> tuple[int, int]:
     step, trial = np.zeros(size), np.zeros(size)
     iterations = 0
     for exact in (False, True):
-        if not _linearise(problem, theta, exact, model):
+        if not _linearise(problem, theta, exact, np.inf, model):
             return iterations, DEADLINE
         if not np.isfinite(model.slope[-1]):
             break
@@ -171,7 +173,7 @@ def levenberg_marquardt(problem: Problem, theta: Floats) -> tuple[int, int]:
             reach = _length(step, scale)
             _keep_inside(problem, theta, model, exact, step, trial)
             expected = gain(model, exact, step)
-            if not _linearise(problem, trial, exact, following):
+            if not _linearise(problem, trial, exact, squares + 2 * noise, following):
                 return iterations, DEADLINE
             achieved = squares - following.slope[-1]
             if (

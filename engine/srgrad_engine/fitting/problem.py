@@ -20,11 +20,12 @@ EPSILON = 2.0**-52
 class Plan(NamedTuple):
     """What the fits of a batch share.
 
-    `measure` is a C function like `kernels.measure`. `deadline` is the address of the moment at which
-    the search stops; a loss can still be measured a little later.
+    `measure` is a C function like `kernels.measure`, which can take the rows a `stride` at a time. `deadline`
+    is the address of the moment at which the search stops; a loss can still be measured a little later.
     """
 
     measure: int
+    stride: int
     deadline: int
     rows: int
     weight: float
@@ -59,6 +60,22 @@ def probe(problem: Problem, task: int, mode: int, theta: Floats, first: int, las
     problem.tally[EVALUATIONS] += 1
     problem.tally[OUTCOME] = outcome
     return bool(outcome == DONE)
+
+
+@inner
+def probe_below(problem: Problem, mode: int, theta: Floats, ceiling: float, out: Floats) -> bool:
+    """`probe` the slope task on all rows, but leave off once its sum of squares has passed a ceiling."""
+    plan = problem.plan
+    done = probe(problem, problem.slope_task, mode, theta, 0, min(plan.stride, plan.rows), out)
+    for first in range(plan.stride, plan.rows, plan.stride):
+        if not done or not out[-1] <= ceiling:
+            break
+        last = min(first + plan.stride, plan.rows)
+        problem.tally[OUTCOME] = call(
+            plan.measure, (problem.slope_task, mode, address_in(theta), first, last, address_in(out))
+        )
+        done = problem.tally[OUTCOME] == DONE
+    return done
 
 
 @inner

@@ -26,6 +26,8 @@ from srgrad_engine.kernels.task import DONE, EXPIRED
 from srgrad_engine.native.jit import inner, kernel
 from srgrad_engine.native.memory import copy_into, floats_at, now
 
+_TYPES = {int: "i8", float: "f8", bool: "b1"}
+_PLAN = f"Tuple(({', '.join(_TYPES[kind] for kind in Plan.__annotations__.values())}))"
 # An item: the addresses of its two tasks, where its theta begins and ends, and its number of restarts.
 _VALUE_TASK, _SLOPE_TASK, _BEGIN, _END, _RESTARTS = range(5)
 # In place of a stop, for an item whose start could not be measured in time.
@@ -97,9 +99,7 @@ def _fit(problem: Problem, best: Floats, restarts: int) -> tuple[float, int, int
     return best_loss, best_iterations, best_stop
 
 
-@kernel(
-    "i8(Tuple((i8, i8, i8, f8, i8, b1, i8, i8, f8, i8, i8, f8)), i8[:, ::1], f8[:, ::1], f8[::1], i8[:, ::1])"
-)
+@kernel(f"i8({_PLAN}, i8[:, ::1], f8[:, ::1], f8[::1], i8[:, ::1])")
 def fit_items(plan: Any, items: Ints, boxes: Floats, losses: Floats, counts: Ints) -> int:
     """`boxes` is thetas (fitted in place), lows and highs. `counts` gets iterations, evaluations, stop."""
     for item in range(len(items)):

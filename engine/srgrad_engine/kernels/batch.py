@@ -10,7 +10,7 @@ from srgrad_engine.arrays import Flags, Floats, Ints
 from srgrad_engine.kernels.reduction import finish
 from srgrad_engine.kernels.task import CHUNK, DONE, SUM
 from srgrad_engine.native.jit import kernel
-from srgrad_engine.native.memory import address_in, all_finite, call
+from srgrad_engine.native.memory import address_in, all_finite, call, take_ticket
 
 # So many trees take turns on a chunk of rows while it is in the cache.
 _GROUP = 64
@@ -51,22 +51,25 @@ def measure_task(
     return outcome
 
 
-@kernel("i8(i8, i8[::1], i8, f8[::1], i8, i8, f8[:, ::1])")
-def measure_chunks(
-    measure: int, record: Ints, mode: int, theta: Floats, first: int, last: int, out: Floats
+@kernel("i8(i8, i8[::1], i8, f8[::1], i8, i8, f8[:, ::1], i8[::1])")
+def take_chunks(
+    measure: int, record: Ints, mode: int, theta: Floats, first: int, last: int, out: Floats, ticket: Ints
 ) -> int:
-    """One chunk for each row of `out`, from row `first` on."""
-    for chunk in range(len(out)):
-        row = first + chunk * CHUNK
-        arguments = (
-            address_in(record),
-            mode,
-            address_in(theta),
-            row,
-            min(row + CHUNK, last),
-            address_in(out[chunk]),
+    """Fill rows of `out`, one for each chunk from row `first` on. Threads share them by `ticket`."""
+    chunk = take_ticket(address_in(ticket))
+    while chunk < len(out):
+        row, result = first + chunk * CHUNK, address_in(out[chunk])
+        outcome: int = call(
+            measure, (address_in(record), mode, address_in(theta), row, min(row + CHUNK, last), result)
         )
-        outcome: int = call(measure, arguments)
         if outcome != DONE:
             return outcome
+        chunk = take_ticket(address_in(ticket))
     return DONE
+
+
+@kernel("void(f8[:, ::1], f8[::1])")
+def add_in_order(partials: Floats, out: Floats) -> None:
+    for chunk in range(len(partials)):
+        for place in range(len(out)):
+            out[place] += partials[chunk, place]

@@ -10,7 +10,7 @@ from srgrad_engine.arrays import Floats, Ints
 from srgrad_engine.compiler import layout
 from srgrad_engine.kernels import task as fields
 from srgrad_engine.kernels.frame import block_rows, gather, move_to, open_frame, row_mask, run, section
-from srgrad_engine.kernels.products import absorb, add_products, total_of
+from srgrad_engine.kernels.products import absorb, add_four_products, add_products, total_of
 from srgrad_engine.kernels.task import CHUNK, DONE, EXPIRED, GRAM, QR, SAMPLE, STORE, SUM
 from srgrad_engine.native.jit import callback, inner
 from srgrad_engine.native.memory import address_in, all_finite, call, floats_at, ints_at, keep_alive, now
@@ -31,8 +31,15 @@ def _add_block(program: int, frame: Ints, mode: int, rows: int, sums: Floats) ->
     terms = section(program, layout.TERMS)
     place = address_in(sums)
     for term in range(len(terms)):
-        a = terms[term, 0]
-        for other in range(term + 1 if mode == GRAM else 1):
+        a, count = terms[term, 0], term + 1 if mode == GRAM else 1
+        for other in range(0, count - 3, 4):
+            b, c, d, e = terms[other, 0], terms[other + 1, 0], terms[other + 2, 0], terms[other + 3, 0]
+            masks = row_mask(program, b), row_mask(program, c), row_mask(program, d), row_mask(program, e)
+            add_four_products(
+                place, frame[a], row_mask(program, a), (frame[b], frame[c], frame[d], frame[e]), masks, rows
+            )
+            place += 4 * 8 * SUM_LANES
+        for other in range(count & -4, count):
             b = terms[other, 0] if mode == GRAM else terms[term, 1]
             add_products(place, frame[a], row_mask(program, a), frame[b], row_mask(program, b), rows)
             place += 8 * SUM_LANES

@@ -1,5 +1,6 @@
 """Sums of products over rows, in an order that no processor or compiler changes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,29 +14,53 @@ from srgrad_engine.vector.lanes import INT64, LANES, Lanes
 from srgrad_engine.vector.loops import SUM_LANES, SUMS, accumulate, first_lanes, load, pointer_to
 
 
+def _emit_products(
+    builder: Any, sums: Any, first: tuple[Any, Any], others: list[tuple[Any, Any]], rows: Any
+) -> None:
+    """A column is its address and its row mask."""
+    places = [pointer_to(builder, SUMS, sums, INT64(SUM_LANES * at)) for at in range(len(others))]
+    totals = [cgutils.alloca_once_value(builder, builder.load(place, align=8)) for place in places]
+
+    def add(row: Any, kept: Callable[[Lanes], Lanes]) -> None:
+        a, *rest = (load(builder, address, builder.and_(row, mask)) for address, mask in (first, *others))
+        for total, b in zip(totals, rest, strict=True):
+            builder.store(accumulate(builder.load(total), kept(a * b)), total)
+
+    whole = builder.and_(rows, INT64(-LANES))
+    with cgutils.for_range_slice(builder, INT64(0), whole, INT64(LANES)) as (row, _count):
+        add(row, lambda product: product)
+    with builder.if_then(builder.icmp_signed("<", whole, rows)):
+        add(whole, lambda product: first_lanes(builder, builder.sub(rows, whole)).pick(product, 0))
+    for total, place in zip(totals, places, strict=True):
+        builder.store(builder.load(total), place, align=8)
+
+
 @intrinsic
 def add_products(_: Any, sums: Any, a: Any, a_mask: Any, b: Any, b_mask: Any, rows: Any) -> Any:
     """Add a·b to the SUM_LANES running sums at an address. It reads whole vectors, past the last row."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sums, a, a_mask, b, b_mask, rows = arguments
-
-        def product(row: Any) -> Lanes:
-            return load(builder, a, builder.and_(row, a_mask)) * load(builder, b, builder.and_(row, b_mask))
-
-        place = pointer_to(builder, SUMS, sums, INT64(0))
-        total = cgutils.alloca_once(builder, SUMS)
-        builder.store(builder.load(place, align=8), total)
-        whole = builder.and_(rows, INT64(-LANES))
-        with cgutils.for_range_slice(builder, INT64(0), whole, INT64(LANES)) as (row, _count):
-            builder.store(accumulate(builder.load(total), product(row)), total)
-        with builder.if_then(builder.icmp_signed("<", whole, rows)):
-            last = first_lanes(builder, builder.sub(rows, whole)).pick(product(whole), 0)
-            builder.store(accumulate(builder.load(total), last), total)
-        builder.store(builder.load(total), place, align=8)
+        _emit_products(builder, sums, (a, a_mask), [(b, b_mask)], rows)
         return context.get_dummy_value()
 
     return types.none(*[types.int64] * 6), emit
+
+
+@intrinsic
+def add_four_products(_: Any, sums: Any, a: Any, a_mask: Any, others: Any, masks: Any, rows: Any) -> Any:
+    """As four calls of `add_products` on adjacent sums, with `a` loaded once and the sums independent."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums, a, a_mask, others, masks, rows = arguments
+        columns = zip(
+            cgutils.unpack_tuple(builder, others, 4), cgutils.unpack_tuple(builder, masks, 4), strict=True
+        )
+        _emit_products(builder, sums, (a, a_mask), list(columns), rows)
+        return context.get_dummy_value()
+
+    four = types.UniTuple(types.int64, 4)
+    return types.none(*[types.int64] * 3, four, four, types.int64), emit
 
 
 @inner

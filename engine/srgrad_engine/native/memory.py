@@ -60,6 +60,18 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
 
 
 @intrinsic
+def take_ticket(_: Any, address: Any) -> Any:
+    """Add 1 to the integer at an address, atomically; gives what it held."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.atomic_rmw(
+            "add", builder.inttoptr(arguments[0], _INT64.as_pointer()), _INT64(1), "monotonic"
+        )
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def now(_: Any) -> Any:
     """The reading of `time.clock_gettime(time.CLOCK_MONOTONIC)`."""
 

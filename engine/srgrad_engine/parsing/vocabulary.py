@@ -160,9 +160,11 @@ class Vocabulary:
             )
         for place, feature in enumerate(features):
             if self._positional(feature) not in (None, place):
-                instead = f'write {backticked(features[position])} or set "variables": "positions"'
+                instead = "use a feature's name"
+                if in_range:
+                    instead = f'write {backticked(features[position])} or set "variables": "positions"'
                 raise InvalidExpression(
                     f"there is no column {name}, and it is not read as a position because names such as"
-                    f" {feature} are numbered otherwise; {instead if in_range else 'use a feature name'}"
+                    f" {feature} are numbered otherwise; {instead}"
                 )
         return self.position(position, name)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from srgrad_engine.arrays import Floats
 from srgrad_engine.runtime.crew import Crew
 from srgrad_engine.runtime.fusion import Fusion
 from srgrad_engine.runtime.lru import Lru
 from srgrad_engine.runtime.routine import Routine
+from srgrad_engine.runtime.statics import StaticColumn
 
 _MIB = 1 << 20
 
@@ -20,17 +20,11 @@ class Budgets:
     fused: int = 256 * _MIB
 
 
-@dataclass(frozen=True, eq=False)
-class StaticColumn:
-    values: Floats
-    address: int
-
-
 class Engine:
     def __init__(self, budgets: Budgets | None = None, crew: Crew | None = None) -> None:
         budgets = budgets or Budgets()
         self.routines: Lru[Routine] = Lru(budgets.programs, lambda routine: routine.size)
-        self.statics: Lru[StaticColumn] = Lru(budgets.statics, lambda column: column.values.nbytes + 600)
+        self.statics: Lru[StaticColumn] = Lru(budgets.statics, lambda column: column.size)
         self.fusion = Fusion(budgets.fused)
         self.crew = crew or Crew(1)
 

@@ -1,6 +1,7 @@
 """One request's work on its rows: tasks for the kernels, and how they are spread over threads."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -8,23 +9,20 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, address_of
 from srgrad_engine.compiler.tree import CompiledTree
-from srgrad_engine.kernels import task as fields
-from srgrad_engine.kernels.batch import measure_chunks, measure_task, sum_tasks
+from srgrad_engine.kernels.batch import add_in_order, measure_task, sum_tasks, take_chunks
 from srgrad_engine.kernels.interpreter import INTERPRET
 from srgrad_engine.kernels.measure import MEASURE
-from srgrad_engine.kernels.statics import fill_statics
 from srgrad_engine.kernels.task import CHUNK, GRAM, QR, STORE, SUM
 from srgrad_engine.losses.loss import Head
 from srgrad_engine.runtime.deadline import Deadline, require_done
-from srgrad_engine.runtime.engine import Engine, StaticColumn
+from srgrad_engine.runtime.engine import Engine
 from srgrad_engine.runtime.routine import Goal, Question, Routine
-from srgrad_engine.runtime.table import Rows, aligned_columns
+from srgrad_engine.runtime.statics import ROWS_TO_LOOK_UP, Supplier
+from srgrad_engine.runtime.table import Rows
 from srgrad_engine.schema import Schema
 
 Answer = TypeVar("Answer")
 
-# Below this many rows in all, looking a static column up costs more than computing it again.
-_ROWS_TO_KEEP_STATICS = 30_000
 # Partial results that threads may hold at once, in floats.
 _PARTIALS = 1 << 20
 _PARTS_A_HAND = 8
@@ -33,12 +31,12 @@ _PARTS_A_HAND = 8
 class Run:
     """Kernels get raw addresses, so a run holds everything that its tasks point to."""
 
-    __slots__ = ("_held", "_static_room", "deadline", "engine", "rows")
+    __slots__ = ("_held", "_statics", "deadline", "engine", "rows")
 
     def __init__(self, engine: Engine, rows: Rows, deadline: Deadline) -> None:
         self.engine, self.rows, self.deadline = engine, rows, deadline
-        self._held: set[object] = set()
-        self._static_room = engine.statics.budget
+        self._held: list[object] = []
+        self._statics: Supplier | None = None
 
     @property
     def schema(self) -> Schema:
@@ -66,44 +64,23 @@ class Run:
     def task(self, routine: Routine, length: int, passes: int = 1) -> list[int]:
         """The record for results of a `length`, expected to run over the rows `passes` times."""
         rows = self.rows
-        loop = self.engine.fusion.loop_for(routine, rows.count * passes)
-        self._held.update((routine, loop))
+        work = rows.count * passes
+        loop = self.engine.fusion.loop_for(routine, work)
+        self._held += routine, loop
         record = [
             routine.fast_address,
             routine.careful_address,
             loop.address if loop else 0,
             length,
-            rows.column_table(routine.columns()),
+            rows.column_table if rows.in_place else rows.copied(routine.columns()),
             INTERPRET,
             self.deadline.address,
             0,
         ]
-        if routine.statics and rows.in_place and (loop or routine.rows_run >= _ROWS_TO_KEEP_STATICS):
-            self._supply_statics(routine, record)
+        if work >= ROWS_TO_LOOK_UP and routine.statics and rows.in_place:
+            self._statics = self._statics or Supplier(self.engine.statics, rows)
+            self._statics.supply(routine, record, passes)
         return record
-
-    def _supply_statics(self, routine: Routine, record: list[int]) -> None:
-        table, cache = self.rows.table, self.engine.statics
-        keys = [(table.serial, key) for key in routine.static_keys]
-        columns = [column for key in keys if (column := cache.get(key))]
-        if len(columns) < len(keys):
-            # Making them must not cost much more than the request, nor push out the request's own.
-            size = len(keys) * table.matrix.strides[0]
-            if 2 * self.rows.count < table.rows or size > self._static_room:
-                return
-            values = [aligned_columns(1, table.rows)[0] for _ in keys]
-            columns = [StaticColumn(column, address_of(column)) for column in values]
-            whole = Rows(table)
-            filling = np.array(record + [column.address for column in columns])
-            filling[fields.COLUMN_TABLE] = whole.column_table(())
-            if fill_statics(filling, np.zeros(record[fields.RESULT_LENGTH]), table.rows) != fields.DONE:
-                return
-            for key, column in zip(keys, columns, strict=True):
-                cache.put(key, column)
-        self._static_room -= sum(column.values.nbytes for column in set(columns) - self._held)
-        self._held.update(columns)
-        record[fields.SUPPLIED] = len(columns)
-        record += [column.address + 8 * self.rows.start for column in columns]
 
     def sums(self, routines: Sequence[Routine], thetas: Sequence[Sequence[float]]) -> tuple[Floats, Ints]:
         """Each routine's outputs summed over the rows, and their `starts`, as in `kernels.batch`."""
@@ -119,7 +96,7 @@ class Run:
             cost += routine.cost
         tasks, starts = np.array(records, np.int64), np.array(offsets).reshape(-1, 2)
         inputs, out = np.array(entries, np.float64), np.zeros(len(entries))
-        count, crew = self.rows.count, self.engine.crew
+        count, crew = self.count, self.engine.crew
         hands = crew.hands_for(cost * count / 8)
         if hands == 1:
             require_done(sum_tasks(MEASURE, tasks, starts, inputs, 0, count, out))
@@ -139,25 +116,12 @@ class Run:
     def spread(self, record: Ints, mode: int, theta: Floats, out: Floats, hands: int) -> None:
         """Add a SUM or GRAM to `out`, with threads on different chunks. The bits are one thread's."""
         wave = max(hands, _PARTIALS // len(out))
-        for first in range(0, self.rows.count, wave * CHUNK):
-            chunks = min(wave, -(-(self.rows.count - first) // CHUNK))
-            partials = np.zeros((chunks + 1, len(out)))
-            partials[0] = out
-            self._fill_partials(record, mode, theta, first, partials[1:], hands)
-            with np.errstate(all="ignore"):
-                out[:] = np.add.accumulate(partials, out=partials)[-1]
-
-    def _fill_partials(
-        self, record: Ints, mode: int, theta: Floats, first: int, partials: Floats, hands: int
-    ) -> None:
-        step = -(-len(partials) // (_PARTS_A_HAND * hands))
-
-        def fill(part: int) -> None:
-            start = first + part * step * CHUNK
-            some = partials[part * step : (part + 1) * step]
-            require_done(measure_chunks(MEASURE, record, mode, theta, start, self.rows.count, some))
-
-        self.engine.crew.share(-(-len(partials) // step), hands, fill)
+        for first in range(0, self.count, wave * CHUNK):
+            chunks = min(wave, -(-(self.count - first) // CHUNK))
+            partials, ticket = np.zeros((chunks, len(out))), np.zeros(1, np.int64)
+            take = partial(take_chunks, MEASURE, record, mode, theta, first, self.count, partials, ticket)
+            self.engine.crew.share(hands, hands, partial(_whichever_part, take))
+            add_in_order(partials, out)
 
     def reduce(
         self, question: Question, mode: int, inputs: Floats, length: int, picks: Ints | None = None
@@ -183,3 +147,7 @@ class Run:
         outcome = measure_task(MEASURE, record, STORE, theta, stretch.start, stretch.stop, out.reshape(-1))
         require_done(outcome)
         return out
+
+
+def _whichever_part(take: Callable[[], int], _: int) -> None:
+    require_done(take())

@@ -68,12 +68,14 @@ class Rows:
         self.offset, self.places = placement or Placement(0, slice(0, self.count))
         matrix = table.matrix
         self._addresses = address_of(matrix) + 8 * start + matrix.strides[0] * np.arange(len(matrix))
-        self._address = address_of(self._addresses)
+        self.column_table = address_of(self._addresses)
         self._verified: set[tuple[str, str]] = set()
 
-    def column_table(self, columns: Iterable[int]) -> int:
-        """The address of the list of column addresses, in which at least these columns are present."""
-        return self._address
+    def copied(self, columns: Iterable[int]) -> int:
+        """`column_table`, the address of the list of column addresses, with these columns present."""
+        for column in columns:
+            self.values(column)
+        return self.column_table
 
     def values(self, column: int) -> Floats:
         return self.table.matrix[column, self.start : self.start + self.count]
@@ -140,11 +142,6 @@ class PickedRows(Rows):
         self.indices = indices
         self._copies: dict[int, Floats] = {}
         self._addresses[:] = 0
-
-    def column_table(self, columns: Iterable[int]) -> int:
-        for column in columns:
-            self.values(column)
-        return self._address
 
     def values(self, column: int) -> Floats:
         if column not in self._copies:

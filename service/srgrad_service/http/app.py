@@ -16,7 +16,7 @@ from starlette.types import ASGIApp
 from srgrad.wire.replies import Health, Problem
 from srgrad_service.errors import StoreUnavailable
 from srgrad_service.http import problems
-from srgrad_service.http.compute import add_compute_routes
+from srgrad_service.http.compute import ComputeRoutes
 from srgrad_service.http.gate import Gate
 from srgrad_service.http.lanes import Lanes
 from srgrad_service.http.resources import add_dataset_routes, add_job_routes
@@ -50,16 +50,13 @@ def create_app(service: Service) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         swagger_ui_parameters={"validatorUrl": None},
     )
-    documentation = app.router.routes[:]
-    app.router.routes.clear()
-    add_compute_routes(app, service, lanes)
     add_dataset_routes(app, service, lanes)
+    routes = ComputeRoutes(app, service, lanes)
     add_job_routes(app, service, lanes)
     _add_health_routes(app, service)
-    app.router.routes += documentation
     problems.handle_errors(app)
     _describe_problems(app)
-    return Gate(app, service.settings, service.metrics)
+    return Gate(routes, service.settings, service.metrics)
 
 
 def _add_health_routes(app: FastAPI, service: Service) -> None:

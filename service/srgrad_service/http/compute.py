@@ -1,4 +1,4 @@
-"""The compute routes. They read the raw body and write bytes, in half the time of an ordinary handler."""
+"""The compute routes. They read the raw body and write bytes, at less cost than an ordinary handler."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from time import monotonic
 from typing import Annotated, Any
 
 from fastapi import Body, FastAPI
-from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
+from starlette.routing import BaseRoute
 from starlette.types import Receive, Scope, Send
 
 from srgrad.wire import replies, requests
@@ -18,6 +18,7 @@ from srgrad_engine.runtime.deadline import Deadline
 from srgrad_service.decoding import decode
 from srgrad_service.http import examples
 from srgrad_service.http.lanes import Lanes
+from srgrad_service.http.problems import answer_to
 from srgrad_service.jobs.chunks import submit_job
 from srgrad_service.operations.analyse import derivatives, predict_rows, report_on
 from srgrad_service.operations.call import Call
@@ -28,6 +29,7 @@ from srgrad_service.service import Service
 
 # Decoding this much takes about a millisecond, which the event loop can spare.
 _SMALL_BODY = 1 << 16
+_PREFIX = "/v1/datasets/"
 _JSON = (b"content-type", b"application/json")
 
 
@@ -42,7 +44,6 @@ class Operation:
 
 
 def _operations(service: Service) -> list[Operation]:
-    """The most used first, since routes are matched in order."""
     # fmt: off
     return [
         Operation("evaluate", "Loss and gradient at a theta",
@@ -101,49 +102,67 @@ class _Endpoint:
         )
         self._decode = partial(decode, operation.request, most_items=most_items)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, dataset: str, scope: Scope, receive: Receive, send: Send) -> None:
         length = declared_length(scope)
         if length is not None and length <= _SMALL_BODY:
             body = b"".join([part async for part in body_parts(scope, receive, self._limit)])
-            reply = await self._answer(scope, receive, monotonic(), self._decode(body))
+            reply = await self._answer(dataset, receive, monotonic(), self._decode(body), tiny=True)
         else:
-            with self._lanes.holding(min(length or 0, self._limit)):
+            with self._lanes.holding(min(length or self._limit // 32, self._limit)):
                 body = b"".join([part async for part in body_parts(scope, receive, self._limit)])
                 started = monotonic()
                 request = await self._lanes.light.run(partial(self._decode, body))
-                reply = await self._answer(scope, receive, started, request)
+                reply = await self._answer(dataset, receive, started, request, tiny=False)
         headers = [_JSON, (b"content-length", b"%d" % len(reply))]
         await send({"type": "http.response.start", "status": self._operation.status, "headers": headers})
         await send({"type": "http.response.body", "body": reply})
 
-    def _answer(self, scope: Scope, receive: Receive, started: float, request: Any) -> Awaitable[bytes]:
+    def _answer(
+        self, dataset: str, receive: Receive, started: float, request: Any, tiny: bool
+    ) -> Awaitable[bytes]:
         seconds = min(getattr(request, "timeout", None) or self._timeout, self._timeout)
         deadline, run = Deadline(seconds - (monotonic() - started)), self._operation.run
-        work = partial(
-            self._service.answer, scope["path_params"]["dataset"], lambda call: run(call, request), deadline
-        )
-        return self._lanes.run(work, deadline, receive)
+        work = partial(self._service.answer, dataset, lambda call: run(call, request), deadline)
+        return self._lanes.run(work, deadline, receive, tiny)
 
 
-def add_compute_routes(app: FastAPI, service: Service, lanes: Lanes) -> None:
-    for operation in _operations(service):
+class ComputeRoutes:
+    """Serves these routes ahead of the application's middleware and router, and passes on the rest."""
 
-        def signature(dataset: examples.DatasetId, body: Any) -> None:
-            """FastAPI describes the route from this, and never calls it."""
+    def __init__(self, app: FastAPI, service: Service, lanes: Lanes) -> None:
+        self._app = app
+        self._endpoints = {
+            operation.path: (_described(app, operation), _Endpoint(operation, service, lanes))
+            for operation in _operations(service)
+        }
 
-        example = Body(openapi_examples=examples.bodies(operation.path))
-        signature.__annotations__["body"] = Annotated[operation.request, example]
-        signature.__doc__ = None
-        app.router.add_api_route(
-            f"/v1/datasets/{{dataset}}/{operation.path}",
-            signature,
-            methods=["POST"],
-            name=operation.path.replace("/", "_"),
-            summary=operation.summary,
-            response_model=operation.reply,
-            status_code=operation.status,
-            tags=["jobs" if operation.path == "jobs" else "compute"],
-        )
-        route = app.router.routes[-1]
-        assert isinstance(route, APIRoute)
-        route.app = _Endpoint(operation, service, lanes)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST" and scope["path"].startswith(_PREFIX):
+            dataset, _, path = scope["path"].removeprefix(_PREFIX).partition("/")
+            if path in self._endpoints:
+                scope["route"], endpoint = self._endpoints[path]
+                try:
+                    return await endpoint(dataset, scope, receive, send)
+                except Exception as error:
+                    return await answer_to(error)(scope, receive, send)
+        return await self._app(scope, receive, send)
+
+
+def _described(app: FastAPI, operation: Operation) -> BaseRoute:
+    """FastAPI writes the OpenAPI description from this route, and never calls it."""
+
+    def signature(dataset: examples.DatasetId, body: Any) -> None: ...
+
+    example = Body(openapi_examples=examples.bodies(operation.path))
+    signature.__annotations__["body"] = Annotated[operation.request, example]
+    app.router.add_api_route(
+        f"{_PREFIX}{{dataset}}/{operation.path}",
+        signature,
+        methods=["POST"],
+        name=operation.path.replace("/", "_"),
+        summary=operation.summary,
+        response_model=operation.reply,
+        status_code=operation.status,
+        tags=["jobs" if operation.path == "jobs" else "compute"],
+    )
+    return app.router.routes[-1]

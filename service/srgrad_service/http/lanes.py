@@ -36,6 +36,15 @@ class Lane:
 
     async def run(self, work: Callable[[], Result], patience: float | None = None) -> Result:
         """`patience` is how many seconds it may wait for its turn."""
+        await (self._queue(patience) if self._free.locked() else self._free.acquire())
+        self._running.inc()
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        finally:
+            self._running.dec()
+            self._free.release()
+
+    async def _queue(self, patience: float | None) -> None:
         if self._waiting >= self._depth:
             raise Overloaded(f"{self._waiting:,} requests are waiting already; try again shortly")
         self._waiting += 1
@@ -47,14 +56,31 @@ class Lane:
             raise DeadlineExceeded("the timeout passed while the request waited for its turn") from None
         finally:
             self._waiting -= 1
-        try:
-            with self._running.track_inprogress():
-                return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-        finally:
-            self._free.release()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+class _Watch:
+    """Cancels the current task if its client leaves. It begins late, since most work is over by then."""
+
+    def __init__(self, receive: Receive) -> None:
+        self.left = False
+        self._task, self._receive = asyncio.current_task(), receive
+        self._pending: asyncio.TimerHandle | asyncio.Task[None]
+        self._pending = asyncio.get_running_loop().call_later(_LIGHT_SECONDS, self._begin)
+
+    def _begin(self) -> None:
+        self._pending = asyncio.create_task(self._wait())
+
+    async def _wait(self) -> None:
+        await self._receive()
+        self.left = True
+        assert self._task is not None
+        self._task.cancel()
+
+    def end(self) -> None:
+        self._pending.cancel()
 
 
 class Lanes:
@@ -75,33 +101,31 @@ class Lanes:
         finally:
             self._room += size
 
-    async def run(self, work: Callable[[Allowance], Result], deadline: Deadline, receive: Receive) -> Result:
-        """Run work in the first lane whose allowance it keeps to. It is stopped if the client leaves."""
+    async def run(
+        self, work: Callable[[Allowance], Result], deadline: Deadline, receive: Receive, tiny: bool
+    ) -> Result:
+        """Run work that may be `tiny` in the first lane that allows it. It stops if the client leaves."""
+        seconds = 0.0
         try:
-            return work(Allowance(_TINY_SECONDS))
+            if tiny:
+                return work(Allowance(_TINY_SECONDS))
         except TooHeavy as heavier:
             seconds = heavier.seconds
-        working = asyncio.ensure_future(self._on_a_thread(work, deadline, seconds))
-        leaving = asyncio.ensure_future(receive())
+        watch = _Watch(receive)
         try:
-            await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-            if not working.done():
-                raise ClientDisconnect
-            return working.result()
+            if seconds <= self.light.seconds:
+                with suppress(TooHeavy):
+                    return await self.light.run(
+                        lambda: work(Allowance(self.light.seconds)), deadline.remaining
+                    )
+            return await self.heavy.run(lambda: work(Allowance()), deadline.remaining)
         except asyncio.CancelledError:
-            raise Overloaded("the server is shutting down; try again") from None
+            raise (
+                ClientDisconnect if watch.left else Overloaded("the server is shutting down; try again")
+            ) from None
         finally:
             deadline.cancel()
-            working.cancel()
-            leaving.cancel()
-
-    async def _on_a_thread(
-        self, work: Callable[[Allowance], Result], deadline: Deadline, seconds: float
-    ) -> Result:
-        if seconds <= self.light.seconds:
-            with suppress(TooHeavy):
-                return await self.light.run(lambda: work(Allowance(self.light.seconds)), deadline.remaining)
-        return await self.heavy.run(lambda: work(Allowance()), deadline.remaining)
+            watch.end()
 
     def close(self) -> None:
         self.light.close()

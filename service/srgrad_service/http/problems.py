@@ -49,7 +49,7 @@ def refused(refusal: Refusal) -> Response:
     return _problem(_STATUSES[refusal.code], describe(refusal))
 
 
-async def _handle(request: Request, error: Exception) -> Response:
+def answer_to(error: Exception) -> Response:
     match error:
         case Refusal():
             return refused(error)
@@ -67,9 +67,13 @@ async def _handle(request: Request, error: Exception) -> Response:
                 Error(code=code, detail=f"{error.detail}; /docs lists the routes"),
                 error.headers,
             )
+    _log.error("a request failed", exc_info=error)
     return _problem(500, Error(code="internal", detail="a fault in srgrad; the server's log has the cause"))
 
 
 def handle_errors(app: FastAPI) -> None:
+    async def handle(_: Request, error: Exception) -> Response:
+        return answer_to(error)
+
     for kind in (Refusal, RequestValidationError, MemoryError, ClientDisconnect, HTTPException, Exception):
-        app.add_exception_handler(kind, _handle)
+        app.add_exception_handler(kind, handle)

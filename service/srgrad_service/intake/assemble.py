@@ -122,7 +122,7 @@ class _Checker:
             return "if that is a decimal comma, set decimal=,"
         if len(words) > 1 and all(map(NUMBER.fullmatch, words)):
             return "if the columns are aligned with spaces, separate them with commas or tabs"
-        return "correct the cell, or list the columns to use in `features`"
+        return "correct the cell, or choose the columns with `target` and `features`"
 
     def _require_empty(self, place: int, cells: Cells) -> None:
         try:

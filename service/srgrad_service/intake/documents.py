@@ -22,7 +22,7 @@ def read_document(path: Path, query: Roles) -> tuple[Sheet, Roles] | ShardsBody:
         raise InvalidRequest(
             'a JSON dataset is {"columns": {...}}, {"X": [...], "y": [...]} or {"shards": [...]}'
         )
-    document = query.model_dump(exclude_unset=True) | document
+    document = query.model_dump(include=set(Roles.model_fields), exclude_defaults=True) | document
     if "shards" in document:
         return validated(ShardsBody, document)
     if "columns" in document:

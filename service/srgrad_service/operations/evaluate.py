@@ -24,7 +24,7 @@ def evaluate_one(call: Call, request: EvaluateRequest) -> EvaluateReply:
 
 def evaluate_batch(call: Call, request: EvaluateBatch) -> EvaluateResults:
     loss = call.bench.loss(call.dataset, request.loss, request.parameters)
-    call.allowance.spend(len(request.items) * 1e-5)
+    call.allowance.spend(len(request.items) * 2e-5)
     points = Sorted(request.items, Item, lambda item: call.point(request, item, loss))
     return {"results": points.merged(_evaluated(call, request, loss, points.sound))}
 
