@@ -56,6 +56,13 @@ def inspect(container):
     return json.loads(run("docker", "inspect", container))[0]
 
 
+def busiest(names):
+    shares = run("docker", "stats", "--no-stream", "--format", "{{.CPUPerc}}", *names).split()
+    share, name = max(zip((float(share.rstrip("%")) for share in shares), names, strict=True))
+    assert share > 5
+    return name
+
+
 def healthy():
     return all(inspect(replica)["State"]["Health"]["Status"] == "healthy" for replica in containers("api"))
 
@@ -123,7 +130,7 @@ def test_200_optimizers_outlast_a_killed_replica_and_a_killed_redis(client, tmp_
         subprocess.Popen(command, cwd=tmp_path, env=ENVIRONMENT, stdout=log, stderr=log) as load,
     ):
         register_for(LOAD_SECONDS / 3)
-        [victim, *_], [redis] = containers("api"), containers("redis")
+        victim, [redis] = busiest(containers("api")), containers("redis")
         run("docker", "kill", victim)
         register_for(LOAD_SECONDS / 6)
         run("docker", "restart", "--time", "0", redis)
