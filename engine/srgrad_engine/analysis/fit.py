@@ -25,6 +25,9 @@ Stop: TypeAlias = Literal["converged", "max_iterations", "no_progress", "deadlin
 _STOPS: tuple[Stop, ...] = get_args(Stop)
 _USUAL_PASSES = 30
 _PARTS_A_HAND = 16
+# A thread has so many floats for the static columns of the fit in hand. Unlike a cached column, they cost
+# no look-up and no fresh memory.
+_SCRATCH = 1 << 20
 _Measure = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)
 
 
@@ -128,8 +131,9 @@ class _Batch:
         lengths: list[int] = np.repeat(self._items[:, 3] - self._items[:, 2] + 1, 2).tolist()
         return lengths
 
-    def _fit(self, plan: Plan, some: slice) -> int:
-        return fit_items(tuple(plan), self._items[some], self._boxes, self._losses[some], self._counts[some])
+    def _fit(self, plan: Plan, some: slice, scratch: int = 0) -> int:
+        items, losses, counts = self._items[some], self._losses[some], self._counts[some]
+        return fit_items(tuple(plan), items, self._boxes, losses, counts, np.empty(scratch))
 
     def better_by_rows(self, run: Run) -> bool:
         """Whether there are too few trees to keep the threads busy, and enough rows to."""
@@ -152,11 +156,13 @@ class _Batch:
         crew, count = run.engine.crew, len(self._items)
         hands = crew.hands_for(cost * passes * run.count / 8)
         step = -(-count // (_PARTS_A_HAND * hands)) if hands > 1 else count
-        crew.share(
-            -(-count // step),
-            hands,
-            lambda part: require_done(self._fit(self._plan, slice(part * step, (part + 1) * step))),
-        )
+        # Adam picks its rows, and so reads no static column.
+        scratch = 0 if self._plan.method == ADAM else _SCRATCH
+
+        def fit_part(part: int) -> None:
+            require_done(self._fit(self._plan, slice(part * step, (part + 1) * step), scratch))
+
+        crew.share(-(-count // step), hands, fit_part)
 
     def fit_by_rows(self, scan: Scan, search: Scan) -> None:
         """The same native method calls back for each pass, which threads or shards then share."""

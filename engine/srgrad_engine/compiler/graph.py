@@ -22,6 +22,7 @@ NONE, ONE, ZERO = 0, 1, 2
 ADD, MUL, NEG, POW, SQUARE, RECIP, MAX, WHERE, CHAIN = (
     CODES[name] for name in ("add", "mul", "neg", "pow", "square", "recip", "max", "where", "chain")
 )
+SIN, COS = CODES["sin"], CODES["cos"]
 
 
 @inner
@@ -98,6 +99,10 @@ def apply(graph: Ints, op: int, a: int, b: int, c: int) -> int:
         exponent = float_of(graph[b, OPERAND])
         if abs(exponent) <= 4 and exponent == int(exponent):
             return _small_power(graph, a, int(exponent))
+    if op in (SIN, COS):
+        # Each is the other's derivative. Side by side, the interpreter computes both for the cost of one.
+        intern(graph, SIN, a, NONE, NONE)
+        intern(graph, COS, a, NONE, NONE)
     return intern(graph, op, a, b, c)
 
 

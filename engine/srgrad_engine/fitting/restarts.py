@@ -22,6 +22,7 @@ from srgrad_engine.fitting.problem import (
     loss_at,
     uniform,
 )
+from srgrad_engine.kernels.statics import with_own_statics
 from srgrad_engine.kernels.task import DONE, EXPIRED
 from srgrad_engine.native.jit import inner, kernel
 from srgrad_engine.native.memory import copy_into, floats_at, now
@@ -99,16 +100,20 @@ def _fit(problem: Problem, best: Floats, restarts: int) -> tuple[float, int, int
     return best_loss, best_iterations, best_stop
 
 
-@kernel(f"i8({_PLAN}, i8[:, ::1], f8[:, ::1], f8[::1], i8[:, ::1])")
-def fit_items(plan: Any, items: Ints, boxes: Floats, losses: Floats, counts: Ints) -> int:
-    """`boxes` is thetas (fitted in place), lows and highs. `counts` gets iterations, evaluations, stop."""
+@kernel(f"i8({_PLAN}, i8[:, ::1], f8[:, ::1], f8[::1], i8[:, ::1], f8[::1])")
+def fit_items(plan: Any, items: Ints, boxes: Floats, losses: Floats, counts: Ints, scratch: Floats) -> int:
+    """`boxes` is thetas (fitted in place), lows and highs. `counts` gets iterations, evaluations, stop.
+
+    Each fit in turn keeps its static columns in `scratch`. If that is empty, tasks need not be addresses.
+    """
     for item in range(len(items)):
         begin, end = items[item, _BEGIN], items[item, _END]
         low, high, tally = boxes[1][begin:end], boxes[2][begin:end], np.zeros(2, np.int64)
-        problem = Problem(Plan(*plan), items[item, _VALUE_TASK], items[item, _SLOPE_TASK], low, high, tally)
-        losses[item], counts[item, 0], counts[item, 2] = _fit(
-            problem, boxes[0][begin:end], items[item, _RESTARTS]
-        )
+        theta, slope_task = boxes[0][begin:end], items[item, _SLOPE_TASK]
+        if len(scratch):
+            slope_task = with_own_statics(slope_task, theta, Plan(*plan).rows, scratch)
+        problem = Problem(Plan(*plan), items[item, _VALUE_TASK], slope_task, low, high, tally)
+        losses[item], counts[item, 0], counts[item, 2] = _fit(problem, theta, items[item, _RESTARTS])
         counts[item, 1] = tally[EVALUATIONS]
         if tally[OUTCOME] not in (DONE, EXPIRED):
             return int(tally[OUTCOME])
