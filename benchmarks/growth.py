@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import urllib3
+from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import CORES, added_peak, in_turns, memory, poster, serving, show, timed
 from benchmarks.workload import dataset, finite_trees, random_trees
@@ -27,6 +28,7 @@ from srgrad_engine.compiler.tree import CompiledTree
 from srgrad_engine.losses.loss import named_loss
 from srgrad_engine.parsing.parse import parse
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary
+from srgrad_engine.runtime.crew import Crew
 from srgrad_engine.runtime.engine import Budgets, Engine
 from srgrad_engine.runtime.fusion import BYTES_A_LOOP, ROWS_TO_REPAY
 from srgrad_engine.runtime.routine import GRADIENT
@@ -88,15 +90,21 @@ def fused_loops() -> None:
 
 
 def preparing() -> None:
+    """Batches of 100 unseen trees. Other load on the machine only adds time, so the best is shown too."""
+    table, trees = table_of(dataset(100)), random_trees("mixed", 1)
+    vocabulary, head = Vocabulary(table.schema, ExpressionLimits()), named_loss(table.schema, "mse").head(0)
 
-    table, texts = table_of(dataset(100)), [tree.text for tree in islice(random_trees("mixed", 1), 5000)]
-    vocabulary, run = Vocabulary(table.schema, ExpressionLimits()), run_on(table, Engine())
-    head = named_loss(table.schema, "mse").head(0)
-    parsing, trees = timed(lambda: [CompiledTree(*parse(text, vocabulary)[:2]) for text in texts])
-    compiling, _ = timed(lambda: [run.routine(tree, head, GRADIENT) for tree in trees])
+    def prepare(texts: list[str]) -> tuple[float, float, float]:
+        run = run_on(table, Engine())
+        parsing, parsed = timed(lambda: [CompiledTree(*parse(text, vocabulary)[:2]) for text in texts])
+        compiling, _ = timed(lambda: [run.routine(tree, head, GRADIENT) for tree in parsed])
+        return parsing, compiling, parsing + compiling
+
+    times = 1e4 * np.array([prepare([tree.text for tree in islice(trees, 100)]) for _ in range(300)])
+    rows = {"Median": np.median(times, axis=0), "Best": times.min(axis=0)}
     show(
-        ["Parse and hash, µs", "Differentiate and lower, µs"],
-        [[f"{1e6 * t / len(texts):.0f}" for t in (parsing, compiling)]],
+        ["µs a tree", "Parse and hash", "Differentiate and lower", "Both"],
+        [[name, *(f"{time:.0f}" for time in row)] for name, row in rows.items()],
     )
 
 
@@ -136,6 +144,36 @@ def bandwidth() -> None:
         rates = 8e-9 * rows * columns / seconds[0], 8e-9 * rows * 72 / seconds[1]
         table.append((f"{rows:,}", *(f"{rate:.0f}" for rate in rates), f"{rates[0] / rates[1]:.0%}"))
     show(["Rows", "srgrad, GB/s", "Dot product, GB/s", "Share"], table)
+
+
+def threads() -> None:
+    """What limits a second thread: mixed trees with no HTTP, beside a loop that only reads their columns."""
+    data = dataset(1_000_000)
+    held, engines = table_of(data), [Engine(crew=Crew(count)) for count in (1, 2)]
+    loss = named_loss(held.schema, "mse")
+    points = [point_of(held, tree.text, tree.theta) for tree in finite_trees("mixed", 10, data)]
+
+    def ours(engine: Engine, _: object) -> None:
+        for point in points:
+            evaluate(run_on(held, engine), loss, [point])
+
+    def reading(crew: Crew, _: object) -> None:
+        halves = held.matrix.reshape(2, 2, -1)
+        for _ in points:
+            crew.share(2, 2, lambda half: np.dot(*halves[half]))
+
+    works = [partial(ours, engine) for engine in engines] + [partial(reading, Crew(n)) for n in (1, 2)]
+    in_turns(works, range(8))
+    for engine in engines:
+        engine.fusion.settle()
+    times = np.reshape(in_turns(works, range(41)), (2, 2)) / len(points)
+    show(
+        ["In process, 1,000,000 rows", "One thread, µs", "Two, µs", "Ratio"],
+        [
+            (name, f"{1e6 * one:,.0f}", f"{1e6 * two:,.0f}", f"{one / two:.2f}×")
+            for name, (one, two) in zip(["srgrad", "Dot product"], times, strict=True)
+        ],
+    )
 
 
 def registering() -> None:
@@ -189,11 +227,14 @@ def http_libraries() -> None:
 
 
 if __name__ == "__main__":
+    # NumPy's dot product would otherwise bring threads of its own.
+    threadpool_limits(1)
     for study in (
         rows_and_nodes,
         fused_loops,
         preparing,
         bandwidth,
+        threads,
         http_libraries,
         registering,
         starting,

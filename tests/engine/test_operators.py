@@ -6,6 +6,7 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
+import sympy
 import scipy.special
 
 from scripts.derive_coefficients import module_text
@@ -147,6 +148,19 @@ def test_random_trees_match_mpmath_on_both_sides_of_a_block(local, rows):
 def test_slopes_at_the_edges(one_row, expression, theta, gradient):
     result = one_row.evaluate(expression, theta)
     assert (result.status, result.gradient.tolist()) == ("ok", pytest.approx(gradient, rel=1e-15, abs=0))
+
+
+@pytest.mark.parametrize(
+    "text", ["cos(sin(t0*x0))", "sin(cos(t0*x0))", "cos(t0*x0) - sin(t0*x0)", "cos(sin(x0))*sin(t0)*cos(t0)"]
+)
+def test_a_sine_beside_a_cosine(local, text):
+    def loss(theta):
+        return sympy.lambdify(["t0", "x0"], text, "mpmath")(theta[0], mp.mpf(0.75)) ** 2
+
+    value, gradient = oracle.value_and_gradient(loss, [1.5])
+    data = local.register([[0.75]], [0.0])
+    result, alone = data.evaluate(text, [1.5]), data.evaluate(text, [1.5], gradient=False)
+    assert [alone.loss, result.loss, *result.gradient] == pytest.approx([value, value, *gradient], rel=1e-13)
 
 
 def test_division_is_not_rewritten_as_a_product(local):
