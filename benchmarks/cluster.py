@@ -4,7 +4,6 @@ python -m benchmarks.cluster
 """
 
 import tempfile
-import time
 from functools import partial
 
 import distributed
@@ -13,14 +12,15 @@ import numpy as np
 from benchmarks.measuring import CORES, added_peak, in_turns, serving, show, timed
 from benchmarks.workload import dataset, finite_trees
 from srgrad import Job
-from tests.processes import Cluster
+from tests.processes import Cluster, eventually
 
 MODEL, THETA = "t0*sin(t1*x0) + t2*exp(-t3*x1)/x2 + t4*log(x3 + t5*x4)", np.ones(6)
 
 
 def _finish(job: Job) -> None:
-    while job.progress().state != "done":
-        time.sleep(0.1)
+    """Unlike `wait`, it does not fetch the results, which takes as long with any number of workers."""
+    eventually(lambda: job.progress().state not in ("queued", "running"), 300, pause=0.1)
+    assert job.progress().state == "done"
 
 
 def jobs() -> None:

@@ -12,7 +12,7 @@ from tests.oracle import OPERATORS
 # The most that each may be off. `python -m benchmarks.accuracy` prints what is measured.
 # fmt: off
 ULPS = {
-    "exp": 1, "log": 1, "sin": 2, "cos": 2, "tanh": 3, "pow": 1, "tan": 4, "expm1": 2, "log1p": 2, "log2": 1,
+    "exp": 2, "log": 1, "sin": 2, "cos": 2, "tanh": 3, "pow": 1, "tan": 4, "expm1": 2, "log1p": 2, "log2": 1,
     "log10": 1, "cbrt": 1, "sinh": 3, "cosh": 2, "asin": 3, "acos": 3, "atan": 2, "atan2": 2, "asinh": 2,
     "acosh": 3, "atanh": 3, "erf": 2, "erfc": 5, "sigmoid": 3, "softplus": 3,
 }

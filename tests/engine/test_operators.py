@@ -163,6 +163,13 @@ def test_a_sine_beside_a_cosine(local, text):
     assert [alone.loss, result.loss, *result.gradient] == pytest.approx([value, value, *gradient], rel=1e-13)
 
 
+def test_scalar_factors_whose_product_underflows_keep_the_slope(local):
+    data = local.register([1e300], [-1.0])
+    assert data.evaluate("t0*t1*x0*t2", [1, 1e-200, 1e-200]).gradient == pytest.approx(
+        [2e-100, 2e100, 2e100], rel=1e-14, abs=0
+    )
+
+
 def test_division_is_not_rewritten_as_a_product(local):
     assert local.register([[49.0]], [0.0]).predict("x0/49 + x0/t0", [49]).tolist() == [2]
 

@@ -28,6 +28,8 @@ from srgrad_engine.native.memory import all_finite, copy_into
 _CRAWL = 12
 # A short first step keeps a poor start from leaping onto a plateau.
 _FIRST_RADIUS = 0.1
+# So many radii in a row that give no step end the search, whatever the arithmetic has made of the model.
+_MOST_TRIES = 200
 
 
 @inner
@@ -154,12 +156,13 @@ def levenberg_marquardt(problem: Problem, theta: Floats) -> tuple[int, int]:
         scale = np.zeros(size)
         _rescale(theta, model, exact, scale)
         radius = _FIRST_RADIUS * (_length(theta, scale) or (model.norms[-1] if exact else 1.0))
-        refused, crawl, last_promise = False, 0, np.inf
-        while iterations < problem.plan.max_iterations:
+        refused, crawl, tries, last_promise = False, 0, 0, np.inf
+        while iterations < problem.plan.max_iterations and tries < _MOST_TRIES:
+            tries += 1
             whole, blurred = _propose(problem, theta, model, exact, scale, radius, step)
-            if blurred:
-                break
             squares, promise = model.slope[-1], gain(model, exact, step)
+            if blurred or not np.isfinite(promise):
+                break
             # Residuals are rounded at the size of the predictions, for which J·theta stands in.
             noise = 16 * EPSILON * (squares + model.norms[-1] * _length(theta, model.norms))
             if whole and (promise <= 0 or last_promise * 0.9 < promise <= noise):
@@ -188,14 +191,14 @@ def levenberg_marquardt(problem: Problem, theta: Floats) -> tuple[int, int]:
                 copy_into(theta, trial)
                 model, following = following, model
                 _rescale(theta, model, exact, scale)
-                iterations += 1
+                iterations, tries = iterations + 1, 0
                 last_promise = promise if whole else np.inf
                 crawl = crawl + 1 if not whole and achieved <= tolerance * squares else 0
             if final:
                 return iterations, CONVERGED
             if crawl == _CRAWL:
                 return iterations, NO_PROGRESS
-            if ratio < 0.25:
+            if not ratio >= 0.25:
                 radius, refused = 0.25 * min(reach, radius), True
             elif ratio > 0.75:
                 # A model that was linear along the step has no use for a trust region.

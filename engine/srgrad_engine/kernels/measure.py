@@ -1,7 +1,8 @@
 """Run a task over a range of rows and reduce its outputs.
 
 Each chunk runs the fast program first. If the value is finite and a derivative is not, that may be a
-0·∞, so the chunk runs again with the careful program. A value that is not finite ends the run.
+0·∞ or an extreme factor, so the chunk runs again with the careful program. A value that is not finite
+ends the run.
 """
 
 import numpy as np
@@ -18,6 +19,8 @@ from srgrad_engine.vector.lanes import LANES
 from srgrad_engine.vector.loops import SUM_LANES
 
 _ROWS_BETWEEN_CLOCK_READINGS = 1024
+# Beyond this or its inverse, a factor or the products of its term may have underflowed.
+_EXTREME_FACTOR = 2.0**200
 
 
 @inner
@@ -52,6 +55,8 @@ def _scaled(program: int, frame: Ints, mode: int, sums: Floats, length: int) -> 
     result = np.zeros(length * length if mode == GRAM else length)
     for i in range(len(outputs)):
         position, term, factor = outputs[i, 0] % length, outputs[i, 1], floats_at(frame[outputs[i, 2]], 1)[0]
+        if not 1 / _EXTREME_FACTOR < abs(factor) < _EXTREME_FACTOR:
+            factor = np.nan
         if mode != GRAM:
             result[position] = total_of(sums[term]) * factor
             continue
