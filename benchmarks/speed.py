@@ -204,13 +204,13 @@ def draw(rows: list[Row], path: str) -> None:
 
     figure = Figure((9, 4.4), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(
-        [f"{row.work}\nagainst {row.peer}" for row in rows], [row.theirs / row.ours for row in rows]
-    )
-    axes.bar_label(bars, fmt="%.1f×", padding=3)
+    ratios = [row.theirs / row.ours for row in rows]
+    axes.barh([f"{row.work}\nagainst {row.peer}" for row in rows], ratios)
+    for place, (row, ratio) in enumerate(zip(rows, ratios, strict=True)):
+        axes.text(max(ratio, row.goal or 0) + 0.2, place, f"{ratio:.2f}×", va="center")
     axes.scatter([row.goal for row in rows], range(len(rows)), 300, "black", marker="|", label="goal")
     axes.invert_yaxis()
-    axes.margins(x=0.1)
+    axes.margins(x=0.12)
     axes.set_xlabel("times as fast, through HTTP")
     axes.tick_params("y", labelsize=8)
     axes.legend(loc="lower right")
@@ -241,7 +241,7 @@ def main() -> None:
     for work, peer, theirs, ours, goal, note in rows:
         verdict = "" if goal is None else f"{goal:g}× " + ("met" if theirs / ours >= goal else "NOT MET")
         table.append(
-            (work, peer, f"{1e6 * theirs:,.0f}", f"{1e6 * ours:,.1f}", f"{theirs / ours:.1f}×", verdict, note)
+            (work, peer, f"{1e6 * theirs:,.0f}", f"{1e6 * ours:,.1f}", f"{theirs / ours:.2f}×", verdict, note)
         )
     show(["Work", "Peer", "Peer µs", "srgrad µs", "Ratio", "Goal", ""], table)
     if chart:

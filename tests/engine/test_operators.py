@@ -170,6 +170,15 @@ def test_scalar_factors_whose_product_underflows_keep_the_slope(local):
     )
 
 
+@pytest.mark.parametrize("numerator", [0.0, 1e-320, 1e-200, 3.0, 1e150])
+def test_slopes_of_a_scalar_over_a_column(local, numerator):
+    x, y = np.array([1.0, 3.0]), np.array([2.0, -5.0])
+    residual = numerator / (x + 1) - y
+    expected = [residual @ (1 / (x + 1)), residual @ (-numerator / (x + 1) ** 2)]
+    found = local.register(x, y).evaluate("t0/(x0 + t1)", [numerator, 1]).gradient
+    assert found == pytest.approx(expected, rel=1e-14, abs=1e-322)
+
+
 def test_division_is_not_rewritten_as_a_product(local):
     assert local.register([[49.0]], [0.0]).predict("x0/49 + x0/t0", [49]).tolist() == [2]
 

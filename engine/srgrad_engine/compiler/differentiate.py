@@ -15,6 +15,7 @@ from srgrad_engine.compiler.graph import (
     ADD,
     CHAIN,
     DEPENDS,
+    DIV,
     MAX,
     MUL,
     NEG,
@@ -64,6 +65,8 @@ def differentiate(graph: Ints, root: int, leaf: int, limit: int, careful: bool) 
             partial = instantiate(graph, start, stop, holes, CHAIN if careful else MUL)
             if careful:
                 product, scale = apply(graph, CHAIN, value, partial, NONE), ONE
+            elif op == DIV and graph[holes[1], DEPENDS] & ~graph[holes[0], DEPENDS] & ON_ROW:
+                product, scale = _through_quotient(graph, value, factor, node, place)
             else:
                 product, scale = _hoisted_product(graph, value, factor, partial)
             reached = mask
@@ -104,6 +107,16 @@ def _hoisted_product(graph: Ints, value: int, factor: int, partial: int) -> tupl
         else:
             factor = apply(graph, MUL, factor, part, NONE)
     return value, factor
+
+
+@inner
+def _through_quotient(graph: Ints, value: int, factor: int, quotient: int, place: int) -> tuple[int, int]:
+    """For f = a/b with a scalar a, 1/b is f/a. That saves each row a second division, the dearest step."""
+    value = apply(graph, MUL, value, quotient, NONE)
+    factor = apply(graph, DIV, factor, graph[quotient, OPERAND], NONE)
+    if place == 0:
+        return value, factor
+    return apply(graph, MUL, value, quotient, NONE), apply(graph, NEG, factor, NONE, NONE)
 
 
 @inner

@@ -19,8 +19,8 @@ _COUNT = OPERAND
 ON_THETA, ON_ROW = 1, 2
 NONE, ONE, ZERO = 0, 1, 2
 
-ADD, MUL, NEG, POW, SQUARE, RECIP, MAX, WHERE, CHAIN = (
-    CODES[name] for name in ("add", "mul", "neg", "pow", "square", "recip", "max", "where", "chain")
+ADD, MUL, DIV, NEG, POW, SQUARE, RECIP, MAX, WHERE, CHAIN = (
+    CODES[name] for name in ("add", "mul", "div", "neg", "pow", "square", "recip", "max", "where", "chain")
 )
 SIN, COS = CODES["sin"], CODES["cos"]
 

@@ -4,6 +4,7 @@ It is emitted from op codes and slot numbers alone, by the same routines as the 
 the same order. So it gives the same bits.
 """
 
+from collections import defaultdict
 from functools import cache
 from typing import Any
 
@@ -63,30 +64,37 @@ def _emit(program: Ints) -> Any:
             values[slot] = Lanes(builder, FLOAT_LANES([float_of(payload)] * LANES))
     inputs = section(program, layout.COLUMNS) + section(program, layout.STATICS)
     columns = {slot: address(slot) for _, slot, *_ in inputs}
-    places = [pointer_to(builder, SUMS, sums, INT64(term * SUM_LANES)) for term in range(len(terms))]
-    before = [builder.load(place, align=8) for place in places]
+    # A term is summed, in memory, as soon as it is known, which frees the registers of its operands.
+    written = {slot: step for step, (_, slot, *_) in enumerate(code, 1)}
+    known = defaultdict(list)
+    for term, (a, b, *_) in enumerate(terms):
+        known[max(written.get(a, 0), written.get(b, 0))].append(term)
 
     entry, loop, done = builder.block, function.append_basic_block(), function.append_basic_block()
     builder.branch(loop)
     builder.position_at_end(loop)
-    row, totals = builder.phi(INT64), [builder.phi(SUMS) for _ in terms]
+    row = builder.phi(INT64)
 
     def value(slot: int) -> Lanes:
         if slot not in values:
             values[slot] = load(builder, columns[slot], row)
         return values[slot]
 
-    for op, slot, *operands in code:
+    def add_terms(step: int) -> None:
+        for term in known[step]:
+            place = pointer_to(builder, SUMS, sums, INT64(term * SUM_LANES))
+            product = value(terms[term][0]) * value(terms[term][1])
+            builder.store(accumulate(builder.load(place, align=8), product), place, align=8)
+
+    add_terms(0)
+    for step, (op, slot, *operands) in enumerate(code, 1):
         values[slot] = PRIMITIVES[op].value(*map(value, operands[: ARITIES[op]]))
-    after = [accumulate(total, value(a) * value(b)) for total, (a, b, *_) in zip(totals, terms, strict=True)]
+        add_terms(step)
     following = builder.add(row, INT64(LANES))
-    for phi, first, later in zip([row, *totals], [INT64(0), *before], [following, *after], strict=True):
-        phi.add_incoming(first, entry)
-        phi.add_incoming(later, builder.block)
+    row.add_incoming(INT64(0), entry)
+    row.add_incoming(following, builder.block)
     builder.cbranch(builder.icmp_signed("<", following, rows), loop, done)
 
     builder.position_at_end(done)
-    for total, place in zip(after, places, strict=True):
-        builder.store(total, place, align=8)
     builder.ret(INT64(0))
     return module
