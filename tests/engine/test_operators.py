@@ -6,8 +6,8 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
-import sympy
 import scipy.special
+import sympy
 
 from scripts.derive_coefficients import module_text
 from srgrad_engine.operators.table import ARITIES, BY_CODE
