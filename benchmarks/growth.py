@@ -157,12 +157,12 @@ def threads() -> None:
         for point in points:
             evaluate(run_on(held, engine), loss, [point])
 
-    def reading(crew: Crew, _: object) -> None:
+    def reading(hands: int, _: object) -> None:
         halves = held.matrix.reshape(2, 2, -1)
         for _ in points:
-            crew.share(2, 2, lambda half: np.dot(*halves[half]))
+            engines[1].crew.share(2, hands, lambda half: np.dot(*halves[half]))
 
-    works = [partial(ours, engine) for engine in engines] + [partial(reading, Crew(n)) for n in (1, 2)]
+    works = [partial(ours, engine) for engine in engines] + [partial(reading, hands) for hands in (1, 2)]
     in_turns(works, range(8))
     for engine in engines:
         engine.fusion.settle()
