@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import CORES, added_peak, in_turns, memory, poster, serving, show, timed
 from benchmarks.workload import dataset, finite_trees, random_trees
-from srgrad_engine.analysis.evaluate import evaluate
+from srgrad_engine.analysis.evaluate import Point, evaluate
 from srgrad_engine.compiler.tree import CompiledTree
 from srgrad_engine.losses.loss import named_loss
 from srgrad_engine.parsing.parse import parse
@@ -147,31 +147,37 @@ def bandwidth() -> None:
 
 
 def threads() -> None:
-    """What limits a second thread: mixed trees with no HTTP, beside a loop that only reads their columns."""
+    """What limits a second thread, with no HTTP: the workload, between mostly computing and only reading."""
     data = dataset(1_000_000)
     held, engines = table_of(data), [Engine(crew=Crew(count)) for count in (1, 2)]
     loss = named_loss(held.schema, "mse")
-    points = [point_of(held, tree.text, tree.theta) for tree in finite_trees("mixed", 10, data)]
+    mixed = [point_of(held, tree.text, tree.theta) for tree in finite_trees("mixed", 10, data)]
+    sines = point_of(held, " + ".join(f"t{at}*sin(t{at + 4}*x0)" for at in range(4)), np.linspace(1, 2, 8))
 
-    def ours(engine: Engine, _: object) -> None:
+    def ours(points: list[Point], hands: int, _: object) -> None:
         for point in points:
-            evaluate(run_on(held, engine), loss, [point])
+            evaluate(run_on(held, engines[hands - 1]), loss, [point])
 
     def reading(hands: int, _: object) -> None:
         halves = held.matrix.reshape(2, 2, -1)
-        for _ in points:
+        for _ in mixed:
             engines[1].crew.share(2, hands, lambda half: np.dot(*halves[half]))
 
-    works = [partial(ours, engine) for engine in engines] + [partial(reading, hands) for hands in (1, 2)]
+    kinds = {
+        "Four sines of one column": partial(ours, [sines] * len(mixed)),
+        "The mixed trees": partial(ours, mixed),
+        "Dot product of six columns": reading,
+    }
+    works = [partial(work, hands) for work in kinds.values() for hands in (1, 2)]
     in_turns(works, range(8))
     for engine in engines:
         engine.fusion.settle()
-    times = np.reshape(in_turns(works, range(41)), (2, 2)) / len(points)
+    times = np.reshape(in_turns(works, range(41)), (-1, 2)) / len(mixed)
     show(
         ["In process, 1,000,000 rows", "One thread, µs", "Two, µs", "Ratio"],
         [
             (name, f"{1e6 * one:,.0f}", f"{1e6 * two:,.0f}", f"{one / two:.2f}×")
-            for name, (one, two) in zip(["srgrad", "Dot product"], times, strict=True)
+            for name, (one, two) in zip(kinds, times, strict=True)
         ],
     )
 
