@@ -43,7 +43,7 @@ def fresh(trees: list[Tree]) -> list[np.ndarray]:
     return [np.array(tree.theta) * (1 + 1e-9 * RNG.standard_normal(len(tree.theta))) for tree in trees]
 
 
-def against_jax(kind: str, rows: int, count: int, goal: float | None) -> Iterator[Row]:
+def against_jax(kind: str, rows: int, count: int, goal: float) -> Iterator[Row]:
     from benchmarks.peers import jax_objective
 
     data = dataset(rows)
@@ -227,7 +227,7 @@ def main() -> None:
         *against_jax("mixed", 100_000, 40, 8),
         *against_jax("arithmetic", 100_000, 40, 4),
         *against_jax("mixed", 1000, 100, 4),
-        *against_jax("arithmetic", 1000, 100, None),
+        *against_jax("arithmetic", 1000, 100, 4),
         against_operon(1000, 200, 2),
         against_operon(100_000, 20, 4),
     ]
