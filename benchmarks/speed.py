@@ -135,7 +135,7 @@ def against_operon(rows: int, count: int, goal: float) -> Row:
 
 
 def _seconds_a_request(url: str, script: Path) -> float:
-    command = [*on_cores(CORES[1:2]), "wrk", "-t1", "-c64", "-d3s", "-s", str(script), url]
+    command = [*on_cores(CORES[1:2]), "wrk", "-t1", "-c64", "-d1s", "-s", str(script), url]
     report = subprocess.check_output(command, text=True)
     assert "Non-2xx" not in report, report
     return 1 / float(re.findall(r"Requests/sec:\s*([\d.]+)", report)[0])
@@ -168,7 +168,7 @@ def against_an_idle_handler() -> Row:
             f"{root}/v1/datasets/{registered.id}/evaluate"
             for root in (f"http://127.0.0.1:{port}", server.url)
         ]
-        runs = [[_seconds_a_request(url, script) for url in urls] for _ in range(3)]
+        runs = [[_seconds_a_request(url, script) for url in urls] for _ in range(11)]
     theirs, ours = map(statistics.median, zip(*runs, strict=True))
     return Row(
         "Single requests, 1,000 rows, 64 connections",
