@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.measuring import CORES, added_peak, in_turns, serving, show, timed
 from benchmarks.workload import dataset, finite_trees
 from srgrad import Job
-from tests.processes import Cluster, eventually
+from tests.processes import Cluster, Program, eventually
 
 MODEL, THETA = "t0*sin(t1*x0) + t2*exp(-t3*x1)/x2 + t4*log(x3 + t5*x4)", np.ones(6)
 
@@ -21,6 +21,10 @@ def _finish(job: Job) -> None:
     """Unlike `wait`, it does not fetch the results, which takes as long with any number of workers."""
     eventually(lambda: job.progress().state not in ("queued", "running"), 300, pause=0.1)
     assert job.progress().state == "done"
+
+
+def _processor_seconds(*programs: Program) -> np.ndarray:
+    return np.array([sum(sum(one.cpu_times()[:2]) for one in program.family()) for program in programs])
 
 
 def jobs() -> None:
@@ -32,16 +36,18 @@ def jobs() -> None:
         with (
             tempfile.TemporaryDirectory() as folder,
             Cluster(folder, workers) as cluster,
-            serving(CORES, dask_scheduler=cluster.address) as (_, client),
+            serving(CORES, dask_scheduler=cluster.address) as (server, client),
         ):
             registered = client.register(data)
             _finish(registered.submit(["t0*x0"] * 500))
+            before = _processor_seconds(server, cluster.scheduler)
             seconds, _ = timed(
                 lambda registered=registered: _finish(registered.submit(texts, thetas, max_iterations=100))
             )
+            used = _processor_seconds(server, cluster.scheduler) - before
             first = first or seconds
-            table.append((workers, f"{seconds:.1f}", f"{first / seconds:.2f}×"))
-    show(["Workers", "Seconds for 20,000 fits", "Speed-up"], table)
+            table.append((workers, f"{seconds:.1f}", f"{first / seconds:.2f}×", *(f"{s:.2f}" for s in used)))
+    show(["Workers", "Seconds for 20,000 fits", "Speed-up", "Server's CPU, s", "Scheduler's CPU, s"], table)
 
 
 def shards() -> None:
@@ -55,6 +61,9 @@ def shards() -> None:
             serving(CORES, dask_scheduler=cluster.address, **shared) as (_, remote),
             serving(CORES, **shared) as (_, alone),
         ):
+            tiny = remote.register(dataset(1000), shard_bytes=480)
+            [spread] = in_turns([partial(tiny.evaluate, MODEL)], [THETA] * 31)
+            show([f"1,000 rows in {len(tiny.shards)} shards, ms"], [[f"{1e3 * spread:.0f}"]])
             for rows in (1000, 100_000, 1_000_000, 4_000_000, 16_000_000):
                 there = remote.register(dataset(rows), shard_bytes=24 * rows)
                 here = alone.dataset(there.id)

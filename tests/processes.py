@@ -148,7 +148,7 @@ class Cluster(ExitStack):
         self.address = f"tcp://127.0.0.1:{port}"
         worker = [BIN / "dask", "worker", self.address, *private, "--no-nanny", "--nthreads", 1]
         with ExitStack() as started:
-            started.enter_context(
+            self.scheduler = started.enter_context(
                 Program([BIN / "dask", "scheduler", *private, "--port", port], folder, port=port)
             )
             self.workers = [
