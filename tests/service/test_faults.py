@@ -155,12 +155,13 @@ def test_a_damaged_stored_tree_is_never_run(tmp_path, redis):
 
 def test_a_damaged_kernel_cache_is_compiled_again(tmp_path):
     copy = shutil.copytree(cache_folder(), tmp_path / "cache" / cache_folder().name)
-    [code] = (copy / "finish_tasks").rglob("*.nbc")
-    damaged = code.read_bytes()[:300] + bytes(2000) + code.read_bytes()[2300:]
-    code.write_bytes(damaged)
+    # Each installation that has used this cache has a file of its own.
+    for code in (copy / "finish_tasks").rglob("*.nbc"):
+        code.write_bytes(code.read_bytes()[:300] + bytes(2000) + code.read_bytes()[2300:])
     with Server(tmp_path, cache_dir=copy.parent) as server:
         assert server.register(SMALL).ask("evaluate", **LINE) == ANSWER
-    assert code.read_bytes() != damaged
+    [code] = (copy / "finish_tasks").rglob("*.nbc")
+    assert code.read_bytes()[300:2300] != bytes(2000)
 
 
 def test_a_delete_reaches_a_replica_that_shares_no_disk(tmp_path, redis):
