@@ -79,7 +79,7 @@ class AsyncDataset(Description, _Twin):
     ) -> Any:
         # What cannot be sent must fail here, and not in a batch with other callers' items.
         encode(item(expression, theta))
-        kind = self.id, batch, encode(on_the_wire(options))
+        kind = self.id, batch, encode(on_the_wire(options, self.rows))
         return await self._merger.call(kind, partial(self._run, batch, **options), expression, theta)
 
     async def evaluate(

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from srgrad._channel import Channel, encode, target
 from srgrad._errors import NotFound, SrgradError, TooLarge
 from srgrad._expressions import item, items
+from srgrad._frames import feature_rows
 from srgrad._job import Job
 from srgrad._objective import Objective
 from srgrad._options import (
@@ -94,7 +95,7 @@ class Dataset(Description):
     def _ask(
         self, route: str, expression: object, theta: ArrayLike | None, options: Mapping[str, Any]
     ) -> Any:
-        document = item(expression, theta) | on_the_wire(options)
+        document = item(expression, theta) | on_the_wire(options, self.rows)
         try:
             return self._post(route, document)
         except NotFound as error:
@@ -105,7 +106,7 @@ class Dataset(Description):
     def _ask_many(
         self, route: str, pairs: Sequence[tuple[object, Any]], options: Mapping[str, Any]
     ) -> list[Any]:
-        shared = on_the_wire(options)
+        shared = on_the_wire(options, self.rows)
 
         def send(entries: Sequence[object]) -> list[Any]:
             parts = _in_parts(entries, _BATCH_ITEMS, lambda part: self._post(route, shared | {"items": part}))
@@ -128,7 +129,7 @@ class Dataset(Description):
 
     def compile(self, expression: object, **notation: Unpack[Notation]) -> Tree:
         if not isinstance(expression, Tree):
-            return tree_from(self._post("trees", item(expression, None) | on_the_wire(notation)))
+            return tree_from(self._post("trees", item(expression, None) | on_the_wire(notation, self.rows)))
         # A Tree's text is in the default notation, whatever it was first written in.
         posted = tree_from(self._post("trees", {"expression": expression.expression}))
         return replace(posted, parameters=expression.parameters, theta=expression.theta)
@@ -165,15 +166,11 @@ class Dataset(Description):
     def predict(
         self, expression: object, theta: ArrayLike | None = None, X: Any = None, **options: Unpack[RowOptions]
     ) -> Floats:
-        """On the dataset's rows, or on `X`: rows × features, or a data frame that has the features' names."""
+        """On the dataset's rows, or on `X`: rows × features, or columns with the features' names."""
         if X is None:
             return floats(self._ask("predict", expression, theta, options)["predictions"])
-        rows = floats(
-            X[self.features] if set(self.features) <= set(getattr(X, "columns", ())) and self.features else X
-        )
-        rows = rows[:, None] if rows.ndim == 1 and len(self.features) == 1 else rows
         parts = _in_parts(
-            rows.tolist(),
+            feature_rows(X, self.features).tolist(),
             _JOB_ITEMS,
             lambda part: self._ask("predict", expression, theta, {**options, "X": part}),
         )
@@ -209,7 +206,7 @@ class Dataset(Description):
         **options: Unpack[FitOptions],
     ) -> Job:
         """Start a job. A population too large for one request becomes several, which the `Job` joins."""
-        shared = on_the_wire(options)
+        shared = on_the_wire(options, self.rows)
         pairs = items(expressions, thetas)
         # A job reads its trees as it is accepted, and is too late to post one that has expired by then.
         fresh = {

@@ -6,6 +6,8 @@ from typing import Any, Literal, TypeAlias, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from srgrad._errors import error_for
+
 Floats: TypeAlias = NDArray[np.float64]
 RowChoice: TypeAlias = Mapping[str, Any] | range | ArrayLike
 
@@ -60,18 +62,26 @@ class ReportOptions(LossOptions, total=False):
     confidence: float
 
 
-def on_the_wire(options: Mapping[str, Any]) -> dict[str, Any]:
+def on_the_wire(options: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    """For a dataset of so many `rows`."""
     return {
-        name: _rows(value) if name in ("rows", "validation_rows") else value
+        name: _rows(value, rows) if name in ("rows", "validation_rows") else value
         for name, value in options.items()
         if value is not None
     }
 
 
-def _rows(choice: RowChoice) -> object:
+def _rows(choice: RowChoice, rows: int) -> object:
     if isinstance(choice, Mapping):
         return choice
     if isinstance(choice, range) and choice.step == 1:
         return {"start": choice.start, "stop": choice.stop}
     listed = np.asarray(choice)
-    return {"indices": np.flatnonzero(listed) if listed.dtype == np.bool_ else listed}
+    if listed.dtype != np.bool_:
+        return {"indices": listed}
+    if listed.shape != (rows,):
+        raise error_for(
+            "invalid_request",
+            f"a mask needs an entry for each of the {rows:,} rows, and this has shape {listed.shape}",
+        )
+    return {"indices": np.flatnonzero(listed)}

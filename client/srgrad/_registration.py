@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from srgrad._channel import Channel, encode, target
 from srgrad._errors import InvalidDataset, SrgradError, TooLarge, error_for
+from srgrad._frames import column_names, require_one_order, with_index_columns
 from srgrad._splitting import Send, send_file, send_table
 from srgrad._tables import as_table, streamed, with_last_as_y
 
@@ -27,8 +28,8 @@ def register(channel: Channel, data: Any, y: Any, options: dict[str, Any], shard
             y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
         )
         added[options["target"]] = y
-    if options.get("features") is not None:
-        options["features"] = list(options["features"]) or [""]
+    if (features := options.get("features")) is not None:
+        options["features"] = [features] if isinstance(features, str) else list(features) or [""]
     whole: Callable[[], AbstractContextManager[IO[bytes]]]
     if isinstance(data, str | os.PathLike):
         if added:
@@ -38,12 +39,10 @@ def register(channel: Channel, data: Any, y: Any, options: dict[str, Any], shard
         path = Path(data)
         size, whole, in_parts = path.stat().st_size, lambda: path.open("rb"), partial(send_file, path)
     else:
-        unnamed = (
-            y is None
-            and not isinstance(data, Mapping)
-            and not hasattr(data, "columns")
-            and not getattr(getattr(data, "dtype", None), "names", None)
-        )
+        require_one_order([*(data.values() if isinstance(data, Mapping) else [data]), *added.values()])
+        named = {options.get(role) for role in ("target", "weights", "sigma")} - added.keys()
+        data = with_index_columns(data, named.union(options.get("features") or ()))
+        unnamed = y is None and column_names(data) is None
         table = as_table(with_last_as_y(as_table(data, {})) if unnamed else data, added)
         size, whole = 8 * len(table) * table.num_columns, partial(streamed, table.schema, [table])
         in_parts = partial(send_table, table.schema, [table])
@@ -70,9 +69,7 @@ def _as_shards(channel: Channel, options: dict[str, Any], send_parts: Callable[[
             status, part = channel.exchange("POST", target("datasets", **options | roles), file)
         except InvalidDataset as error:
             before = sum(map(_rows_read, parts))
-            raise error_for(
-                error.code, f"counting from row {before:,}: {error}" if before else error.detail
-            ) from None
+            raise error_for(error.code, f"in the shard that starts at row {before:,}: {error}") from None
         parts.append(part)
         new.extend([part["id"]] * (status == 201))
         return _rows_read(part)

@@ -11,6 +11,7 @@ import nlopt
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import sympy
 from deap import gp
@@ -114,9 +115,47 @@ def test_deap_and_gplearn_individuals_in_one_batch(client):
     )
 
 
-def test_predict_takes_a_frames_columns_by_name(client):
+@pytest.mark.parametrize(
+    "kind", [dict, pd.DataFrame, pl.DataFrame, pa.table, lambda named: pd.DataFrame(named).to_records()]
+)
+def test_predict_takes_columns_by_name(client, kind):
     data = client.register({"a": [1], "b": [2], "y": [3]})
-    assert data.predict("a - b", X=pd.DataFrame({"y": [0], "b": [1], "a": [5]})).tolist() == [4]
+    assert data.predict("a - b", X=kind({"y": [0], "b": [1], "a": [5]})).tolist() == [4]
+    with pytest.raises(srgrad.InvalidRequest, match="no column 'a'"):
+        data.predict("a - b", X=kind({"b": [1], "A": [5]}))
+
+
+def test_predict_takes_columns_by_position_if_one_side_has_no_names(client):
+    named, plain = client.register({"a": [1], "b": [2], "y": [3]}), client.register([[1, 2]], [3])
+    assert named.predict("a - b", X=pd.DataFrame([[5, 1]])).tolist() == [4]
+    assert plain.predict("x0 - x1", X=pd.DataFrame({"q": [5], "p": [1]})).tolist() == [4]
+    with pytest.raises(srgrad.InvalidRequest, match="not a table of numbers"):
+        plain.predict("x0", X=[[1, 2], [3]])
+
+
+def test_a_mask_covers_every_row(client):
+    data = client.register(X, Y)
+    assert data.targets(rows=X > 2).tolist() == Y[X > 2].tolist()
+    for option in ("rows", "validation_rows"):
+        with pytest.raises(srgrad.InvalidRequest, match="each of the 40 rows"):
+            data.fit(DECAY, **{option: X[:10] > 0})
+
+
+def test_row_labels_are_not_paired_by_a_guess(client):
+    frame = pd.DataFrame({"time": X, "y": Y})
+    features = frame[["time"]][::-1]
+    for arguments in [(features, frame.y), ({"time": features.time, "y": frame.y},)]:
+        with pytest.raises(srgrad.InvalidDataset, match="different orders"):
+            client.register(*arguments)
+    assert client.register(features, frame.y.loc[features.index]).targets().tolist() == Y[::-1].tolist()
+    assert client.register(frame[["time"]][5:].reset_index(drop=True), frame.y[5:]).rows == 35
+
+
+def test_an_index_is_a_column_when_given_a_role(client):
+    frame = pd.DataFrame({"time": X, "y": Y})
+    assert client.register(frame.set_index("time"), features="time").id == client.register(frame).id
+    assert client.register(frame.set_index("y"), target="y").id == client.register(frame).id
+    assert client.register(frame.set_index("time")).features == []
 
 
 def test_scipy_and_nlopt(either):

@@ -1,0 +1,69 @@
+"""The names and row labels of what a user passes, which a plain array of its values would lose."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from srgrad._errors import error_for
+from srgrad._options import Floats
+
+
+def column_names(data: Any) -> list[Any] | None:
+    """Of a frame, a mapping or a record array."""
+    if isinstance(data, Mapping):
+        return list(data)
+    if hasattr(data, "columns"):
+        return list(data.column_names if hasattr(data, "num_columns") else data.columns)
+    names = getattr(getattr(data, "dtype", None), "names", None)
+    return list(names) if names else None
+
+
+def feature_rows(data: Any, features: Sequence[str]) -> Floats:
+    """Rows × features. Columns go by name, and by position only if one side has no names of its own."""
+    names = column_names(data)
+    if names is not None:
+        by_text = {str(name): name for name in names}
+        absent = [feature for feature in features if feature not in by_text]
+        unnamed = names == list(range(len(names))) or absent == [f"x{at}" for at in range(len(features))]
+        if absent and not unnamed:
+            raise error_for("invalid_request", f"X has no column {absent[0]!r}, which is a feature")
+        if features:
+            names = names if absent else [by_text[feature] for feature in features]
+    try:
+        if names is not None:
+            return np.column_stack([np.asarray(data[name], np.float64) for name in names])
+        rows = np.asarray(data, np.float64)
+    except (ValueError, TypeError) as error:
+        raise error_for("invalid_request", f"X is not a table of numbers: {error}") from None
+    return rows[:, None] if rows.ndim == 1 and len(features) == 1 else rows
+
+
+def _index(data: Any) -> Any:
+    """pandas' row labels, or None. A list has a method of that name."""
+    index = getattr(data, "index", None)
+    return index if hasattr(index, "names") else None
+
+
+def require_one_order(parts: Iterable[Any]) -> None:
+    """pandas would pair shuffled labels by label and NumPy by position, so neither is assumed."""
+    indexes = [index for index in map(_index, parts) if index is not None]
+    for one, other in pairwise(indexes):
+        if not one.equals(other) and set(one) == set(other):
+            raise error_for(
+                "invalid_dataset",
+                "the pandas indexes hold the same labels in different orders; align them with .loc, or pair"
+                " the rows by position with .to_numpy()",
+            )
+
+
+def with_index_columns(data: Any, wanted: Collection[Any]) -> Any:
+    """A level of a pandas index becomes a column if it is given a role."""
+    index = _index(data)
+    if index is None or not hasattr(data, "columns"):
+        return data
+    levels = [
+        name for name in index.names if name is not None and name in wanted and name not in data.columns
+    ]
+    return data.reset_index(levels) if levels else data
