@@ -65,6 +65,24 @@ def test_weights_and_sigma_match_curve_fit(client):
         )
 
 
+@pytest.mark.parametrize("loss", ["mse", "gaussian"])
+def test_least_squares_weights_are_relative_precisions(client, loss):
+    rng = np.random.default_rng(0)
+    x, weights = rng.uniform(0.5, 2, (2, 30))
+    y, weights[0] = 2 * x + rng.normal(size=30), 0
+    used, r = weights[1:], (y - 2 * x)[1:]
+    likelihood = stats.norm.logpdf(r, scale=np.sqrt(np.mean(used * r**2) / used)).sum()
+    curvature = (
+        -np.diff([-29 / 2 * np.log(used @ (r - step * x[1:]) ** 2) for step in (-1e-4, 0, 1e-4)], 2)[0] / 1e-8
+    )
+    mdl = -likelihood + 3 * math.log(3) + math.log(curvature / 3) / 2 + math.log(2)
+    for scale in (1, 1e-3, 100):
+        report = client.register(x, y, weights=scale * weights).report("t0*x0", [2], loss=loss)
+        assert (report.log_likelihood, report.bic, report.mdl) == pytest.approx(
+            (likelihood, math.log(29) - 2 * likelihood, mdl)
+        )
+
+
 def test_what_is_not_defined_is_null(line):
     robust, undefined = line.report("t0*x0", [2], loss="mae"), line.report("log(t0*x0)", [1])
     assert (robust.status, robust.rank, robust.metrics["mae"]) == ("ok", 1, 1)

@@ -17,6 +17,7 @@ from srgrad_engine.kernels.task import QR
 from srgrad_engine.losses.loss import Loss, named_loss, on_the_mean
 from srgrad_engine.operators.terms import CONST, PARAM
 from srgrad_engine.runtime.routine import ROW_GRADIENTS, Question
+from srgrad_engine.runtime.run import Run
 from srgrad_engine.runtime.scan import Scan, extent, total
 
 _LEVEL = CompiledTree(np.array([[PARAM, 0]], np.float64), 1)
@@ -40,11 +41,16 @@ class Report(NamedTuple):
 
 @np.errstate(all="ignore")
 def report(scan: Scan, loss: Loss, point: Point, confidence: float) -> Report:
-    theta, rows = np.array(point.theta, np.float64), extent(scan, loss).observations
+    theta, (weight, rows) = np.array(point.theta, np.float64), extent(scan, loss)
     value, likelihood = _value(scan, loss, point), _likelihood(loss)
     nll, curvature = math.nan, np.full((len(theta), len(theta)), np.nan)
     if likelihood:
         nll, curvature = _value(scan, likelihood, point), hessian(scan, likelihood, point)
+        if likelihood.formula.reduction == PROFILE and scan.schema.weights is not None:
+            # The loss counts a weight as so many rows. Here, as in the covariance, it is a relative precision,
+            # so that its scale cannot change which model ranks first.
+            nll = rows / weight * nll + (rows * math.log(weight / rows) - sum(scan.each(_log_weights))) / 2
+            curvature = rows / weight * curvature
     rank, covariance = _covariance(scan, loss, point, curvature, rows)
     errors = np.sqrt(np.diag(covariance))
     reach = errors * stdtrit(rows - (rank or 0), (1 + confidence) / 2)
@@ -66,6 +72,12 @@ def report(scan: Scan, loss: Loss, point: Point, confidence: float) -> Report:
 
 def _value(scan: Scan, loss: Loss, point: Point) -> float:
     return evaluate(scan, loss, [point], gradient=False)[0].loss
+
+
+def _log_weights(run: Run) -> float:
+    assert run.schema.weights is not None
+    weights = run.rows.named(run.schema.weights)
+    return float(sum(np.log(part[part > 0]).sum() for part in (weights[at] for at in run.rows.stretches())))
 
 
 def _likelihood(loss: Loss) -> Loss | None:
