@@ -44,15 +44,14 @@ SAME = {
     "title without a header": "Run 3\n" + BODY,
     "excel's sep line": "sep=;\n" + CSV.replace(",", ";"),
     "savetxt's header": "# " + CSV,
+    "comments over spaces": "# one two three\n#\n# four\n" + CSV.replace(",", " "),
     "comments": "# one, two, three\n# four\n" + CSV,
     "empty rows": "\n" + CSV.replace("\n", "\n\n,,\n  \n"),
     "trailing separators": CSV.replace("\n", ",\n"),
     "trailing separators below the header": "x0,x1,y\n" + BODY.replace("\n", ",\n"),
     "no header": BODY,
     "pandas index": FRAME.to_csv(),
-    "pandas index saved twice": pd.read_csv(
-        io.StringIO(FRAME.to_csv()), float_precision="round_trip"
-    ).to_csv(),
+    "pandas index saved twice": pd.read_csv(io.StringIO(FRAME.to_csv()), dtype=str).to_csv(),
     "pandas text index": FRAME.set_axis(list("abc")).to_csv(),
     "reset index": FRAME.reset_index().to_csv(index=False),
     "gzip": gzip.compress(CSV.encode()),
@@ -81,6 +80,12 @@ def clean(server):
 def test_the_same_data_however_it_was_saved(server, clean, kind):
     reply = send(server, SAME[kind])
     assert (reply.status_code, reply.json().get("id")) == (200, clean), reply.text
+
+
+@pytest.mark.parametrize("separator", " ,\t")
+def test_savetxts_header_gives_the_names(server, separator):
+    reply = send(server, "# y x\n10 1\n30 2\n".replace(" ", separator).replace(separator, " ", 1)).json()
+    assert (reply["features"], reply["target"], reply["rows"]) == (["y"], "x", 2)
 
 
 def test_options_settle_what_is_ambiguous(server, clean):

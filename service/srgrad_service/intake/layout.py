@@ -71,7 +71,7 @@ def read_layout(lines: Sequence[str], options: FileOptions) -> Layout:
         width = max(row.extent for row in [first, *rest] if len(row.cells) == len(first.cells))
         return Layout(separator, default_names(width) + [""] * (len(first.cells) - width), first.first_line)
     if not rest:
-        raise InvalidDataset("the file has a header and no rows; with curl, write --data-binary and not -d")
+        raise InvalidDataset("the file has a header and no rows; with curl, write --data-binary @FILE")
     names = [first.cells[0].removeprefix("# "), *first.cells[1 : first.extent]]
     width = max(mode(len(row.cells) for row in rest), len(names))
     return Layout(separator, names + [""] * (width - len(names)), first.next_line)
@@ -99,6 +99,9 @@ def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
     rows, line = [], 0
     for cells in reader:
+        if separator == " " and cells[:1] == ["#"]:
+            # The mark belongs to the first name, as it does with any other separator.
+            cells[:2] = [" ".join(cells[:2])]
         if any(stripped := [cell.strip() for cell in cells]):
             rows.append(_Row(stripped, line, reader.line_num))
         line = reader.line_num
