@@ -144,6 +144,11 @@ def test_canonical_text_reads_back_as_the_same_tree(local, names):
         ("a + sinn(b)", 4, "'sin'"),
         ("a + B", 4, "'b'"),
         ("t0*y", 3, "target"),
+        ("y = t0*a", 2, "right-hand side"),
+        ("a if a > 2 else 0", 2, "where("),
+        ("(a > 1) and (a < 4)", 8, "&"),
+        ("a(b + 1)", 0, "write *"),
+        ("math.remainder(a, 3)", 0, "unknown function"),
         ("pow(a)", 0, "2 operands"),
         ("1,5*a", 1, "point"),
         ("a < b < 3", 6, "chain"),
@@ -159,6 +164,11 @@ def test_errors_give_the_place_and_the_way_out(data, expression, position, messa
     with pytest.raises(InvalidExpression, match=re.escape(message)) as refused:
         data.compile(expression)
     assert refused.value.position == position
+
+
+def test_a_column_with_a_unit_is_not_taken_for_a_function(local):
+    with pytest.raises(InvalidExpression, match=re.escape("write `T (K)`")):
+        local.register({"T (K)": [1], "y": [0]}).compile("t0*T (K)")
 
 
 def test_nothing_is_guessed(local):

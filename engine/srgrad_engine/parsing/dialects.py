@@ -65,6 +65,9 @@ class Dialect:
         return table
 
     def function(self, spelling: str) -> int | None:
+        # It rounds the quotient to the nearest integer, where NumPy's function of that name rounds down.
+        if spelling == "math.remainder":
+            return None
         return self.functions.get(without_module(spelling).lower())
 
 

@@ -10,7 +10,7 @@ from srgrad_engine.errors import InvalidExpression, TooLarge, quoted
 from srgrad_engine.operators.table import ARITIES, BY_CODE, CODES
 from srgrad_engine.operators.terms import CONST, PARAM
 from srgrad_engine.parsing.dialects import VARIADIC
-from srgrad_engine.parsing.vocabulary import Vocabulary, nearest
+from srgrad_engine.parsing.vocabulary import Vocabulary, backticked, nearest
 
 NEG = CODES["neg"]
 
@@ -52,8 +52,16 @@ class Postfix:
             return code
         if spelling.lower() == "protecteddiv":
             raise InvalidExpression(f'{spelling} is DEAP\'s; set "dialect": "deap"')
-        hint = nearest(spelling, dialect.functions) or "; to multiply, write * before the bracket"
-        raise InvalidExpression(f"unknown function {quoted(spelling)}{hint}")
+        raise InvalidExpression(f"unknown function {quoted(spelling)}{self._way_out(spelling)}")
+
+    def _way_out(self, spelling: str) -> str:
+        features, product = self.vocabulary.schema.features, "; to multiply, write * before the bracket"
+        for name in features:
+            if name.partition("(")[0].rstrip() == spelling:
+                return f"; for the column, write {backticked(name)}" if "(" in name else product
+        if "." in spelling:
+            return ""
+        return nearest(spelling, self.vocabulary.dialect.functions) or product
 
     def check_size(self, nodes: int) -> None:
         if nodes > self.vocabulary.limits.nodes:

@@ -28,6 +28,9 @@ _HINTS = {
     "=": "; give only the right-hand side",
     "`": "; a backtick is not closed",
     "[": "; group with ( and )",
+    "if": "; write where(condition, a, b)",
+    "and": "; write (a) & (b)",
+    "or": "; write (a) | (b)",
 }
 
 
@@ -48,7 +51,9 @@ def read_text(text: str, out: Postfix) -> None:
     out.check_size(len(tokens) // 8)
     try:
         _read(tokens, out)
-    except InvalidExpression as error:
+    except InvalidExpression as found:
+        # Whatever is wrong with an equation's left side, the way out is to leave it off.
+        error = InvalidExpression(f"this is an equation{_HINTS['=']}", 1) if tokens[1:2] == ["="] else found
         match = next(islice(_TOKEN.finditer(text), error.position, None), None)
         raise error.at(match.start() if match else len(text)) from None
 
@@ -86,9 +91,8 @@ def _read(tokens: list[str], out: Postfix) -> None:
 
             operator = infix.get(token)
             if operator is None and token != ")" and token != ",":
-                hint = _HINTS.get(
-                    token, "; to multiply, write *" if token[0].isalnum() or token == "(" else ""
-                )
+                product = "; to multiply, write *" if token[0].isalnum() or token == "(" else ""
+                hint = _HINTS.get(token.rstrip("( "), product)
                 raise InvalidExpression(f"expected an operator before {quoted(token)}{hint}")
             least = operator[0] if operator else COMPARISON
             while waiting[-1][0] >= least:
