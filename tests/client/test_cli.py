@@ -42,6 +42,14 @@ def test_a_file_of_formulas_is_ranked(srgrad, server):
     assert "line 4: at position" in result.stderr
 
 
+def test_fit_says_when_sigma_is_unused_or_the_start_is_flat(srgrad):
+    Path("data.csv").write_text("x0,e,y\n500,1,2\n550,2,3\n600,1,2\n")
+    line = "fit", "data.csv", "t0*x0", "--sigma", "e"
+    assert "--loss gaussian" in srgrad(*line).stderr
+    assert srgrad(*line, "--loss", "gaussian").stderr == ""
+    assert "--theta" in srgrad("fit", "data.csv", "t0*exp(-(x0 - t1)^2)").stdout
+
+
 def test_datasets_and_eval_by_id(srgrad):
     added = json.loads(srgrad("datasets", "add", DATA, "--json").stdout)
     assert added["id"] in srgrad("datasets").stdout
@@ -58,6 +66,7 @@ def test_datasets_and_eval_by_id(srgrad):
         (["fit", DATA, "absent.txt"], "absent.txt: No such file"),
         (["fit", DATA, "t0*expp(x0)"], "did you mean 'exp'"),
         (["fit", DATA, DECAY, "--target", "z"], "no column 'z'"),
+        (["fit", DATA, "-t0*x0"], "brackets around a formula"),
         (["eval", DATA, DECAY], "theta has 0 values"),
         (["eval", DATA, DECAY, "--theta", "a,b"], "not a list of numbers"),
         (["eval", DATA, "1 + log(x0)"], "log(x0) is not finite on row 0"),

@@ -17,7 +17,9 @@ class _Commands(click.Group):
         try:
             return super().invoke(context)
         except click.UsageError as error:
-            raise click.UsageError(error.format_message()) from None
+            minus = isinstance(error, click.NoSuchOption) and not error.option_name.startswith("--")
+            hint = " Put brackets around a formula that starts with a minus." if minus else ""
+            raise click.UsageError(error.format_message() + hint) from None
         except ValidationError as error:
             fault = error.errors()[0]
             raise click.ClickException(f"SRGRAD_{str(fault['loc'][0]).upper()}: {fault['msg']}") from None

@@ -137,7 +137,9 @@ def _describe(found: Fit, report: Report, options: dict[str, Any], as_json: bool
         )
     ]
     print_table(["parameter", "value", "standard error", "95% interval"], rows)
-    if report.rank is not None and report.rank < len(rows):
+    if rows and report.rank == 0:
+        click.echo("The model does not change with its parameters here. Give another start with --theta.")
+    elif report.rank is not None and report.rank < len(rows):
         click.echo(
             f"The data determine only {report.rank} of these {len(rows)} parameters, or combinations of them."
         )

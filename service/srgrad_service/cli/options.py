@@ -67,7 +67,7 @@ data_options = _together(
     click.option("--target", metavar="COLUMN", help="[default: the last column]"),
     click.option("--features", type=_names, metavar="A,B", help="[default: all the other columns]"),
     click.option("--weights", metavar="COLUMN"),
-    click.option("--sigma", metavar="COLUMN", help="The target's standard deviations."),
+    click.option("--sigma", metavar="COLUMN", help="The target's standard deviations, for --loss gaussian."),
     click.option(
         "--missing", type=click.Choice(["error", "drop"]), help="What to do with rows that lack a cell."
     ),
@@ -99,6 +99,8 @@ def connect(url: str | None, data_dir: str | None) -> Client:
 
 def take_dataset(data: str, options: dict[str, Any]) -> Dataset:
     """A file is registered, and an id looked up. The options that this uses are removed."""
+    if options.get("sigma") and options.get("loss", "gaussian") in (None, "mse", "sse", "rmse"):
+        click.echo("Note: this loss does not read --sigma; add --loss gaussian to use it.", err=True)
     known = bool(is_id(data)) and not Path(data).exists()
     if not known:
         Path(data).open("rb").close()
