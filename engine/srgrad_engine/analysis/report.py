@@ -47,8 +47,8 @@ def report(scan: Scan, loss: Loss, point: Point, confidence: float) -> Report:
     if likelihood:
         nll, curvature = _value(scan, likelihood, point), hessian(scan, likelihood, point)
         if likelihood.formula.reduction == PROFILE and scan.schema.weights is not None:
-            # The loss counts a weight as so many rows. Here, as in the covariance, it is a relative precision,
-            # so that its scale cannot change which model ranks first.
+            # The loss counts a weight as so many rows. Here, as in the covariance, it is a relative
+            # precision, so that its scale cannot change which model ranks first.
             nll = rows / weight * nll + (rows * math.log(weight / rows) - sum(scan.each(_log_weights))) / 2
             curvature = rows / weight * curvature
     rank, covariance = _covariance(scan, loss, point, curvature, rows)
