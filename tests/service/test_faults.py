@@ -39,6 +39,20 @@ def test_a_killed_worker_is_replaced_and_its_sibling_serves(tmp_path):
         assert sibling in server.workers()
 
 
+def test_a_worker_that_dies_while_its_health_is_asked_is_replaced(tmp_path):
+    with Server(tmp_path, workers=2) as server:
+        sibling = server.workers()[0]
+        # The second victim is the first one's replacement.
+        for started in (3, 4):
+            [victim] = set(server.workers()) - {sibling}
+            victim.suspend()
+            # The supervisor asks twice a second.
+            time.sleep(1.5)
+            victim.kill()
+            eventually(lambda started=started: server.started_workers() == started)
+        assert server.register(SMALL).ask("evaluate", **LINE) == ANSWER
+
+
 def test_a_killed_parent_leaves_no_orphans(tmp_path):
     with Server(tmp_path, workers=2) as server:
         family = server.family()

@@ -10,17 +10,14 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
-import uvicorn
-
 from srgrad_engine.errors import InvalidRequest
 from srgrad_engine.native.warming import warm_kernels
+from srgrad_service.http.supervising import run_workers
 from srgrad_service.settings import Settings
 from srgrad_service.stores.opening import open_store
 
 # Longer than the idle time of clients and proxies, so that they are the ones to close a connection.
 _KEEP_ALIVE = 620
-# A worker answers the supervisor only when it has the GIL, and may first have to compile a damaged kernel.
-_WORKER_PATIENCE = 120
 _log = logging.getLogger(__name__)
 
 
@@ -77,12 +74,10 @@ def serve(flags: Mapping[str, object]) -> None:
     warm_kernels()
     with tempfile.TemporaryDirectory(prefix="srgrad-") as run_dir:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = run_dir
-        uvicorn.run(
-            "srgrad_service.http.worker:start",
-            factory=True,
+        run_workers(
+            settings.workers,
             host=settings.host,
             port=settings.port,
-            workers=settings.workers,
             lifespan="on",
             ws="none",
             proxy_headers=False,
@@ -91,5 +86,4 @@ def serve(flags: Mapping[str, object]) -> None:
             log_config=_logging(settings.log_level),
             timeout_keep_alive=_KEEP_ALIVE,
             timeout_graceful_shutdown=settings.drain_seconds,
-            timeout_worker_healthcheck=_WORKER_PATIENCE,
         )
