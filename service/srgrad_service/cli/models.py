@@ -28,6 +28,11 @@ def _parameter_names(count: int, options: dict[str, Any]) -> list[str]:
     return [*given, *(f"t{index}" for index in range(len(given), count))]
 
 
+def _note_unread_sigma(sigma: str | None, loss: object) -> None:
+    if sigma and loss in (None, "mse", "sse", "rmse"):
+        click.echo("Note: this loss does not read --sigma; add --loss gaussian to use it.", err=True)
+
+
 def _require_finite(result: Evaluation) -> None:
     if result.cause:
         row, expression = result.cause["row"], result.cause["expression"]
@@ -50,6 +55,7 @@ def evaluate(data: str, expression: str, theta: list[float] | None, as_json: boo
       srgrad eval data.csv "t0*exp(-t1*x0)" --theta 2,0.5
       srgrad eval data.csv "2.0*exp(-0.5*x0)" --loss mae --json
     """
+    _note_unread_sigma(options["sigma"], options["loss"])
     dataset = take_dataset(data, options)
     result = dataset.evaluate(expression, theta, explain=True, **options)
     if as_json:
@@ -100,6 +106,7 @@ def fit(
     """
     if plot and not find_spec("matplotlib"):
         raise click.ClickException("--plot needs the extra: pip install 'srgrad[plot]'")
+    _note_unread_sigma(options["sigma"], options["loss"])
     dataset = take_dataset(data, options)
     search = {name: options.pop(name) for name in _SEARCH}
     if os.path.isfile(expression) or expression.endswith(".txt"):  # noqa: PTH113  A long formula is no error here.

@@ -99,8 +99,6 @@ def connect(url: str | None, data_dir: str | None) -> Client:
 
 def take_dataset(data: str, options: dict[str, Any]) -> Dataset:
     """A file is registered, and an id looked up. The options that this uses are removed."""
-    if options.get("sigma") and options.get("loss", "gaussian") in (None, "mse", "sse", "rmse"):
-        click.echo("Note: this loss does not read --sigma; add --loss gaussian to use it.", err=True)
     known = bool(is_id(data)) and not Path(data).exists()
     if not known:
         Path(data).open("rb").close()
