@@ -20,17 +20,22 @@ def column_names(data: Any) -> list[Any] | None:
     return list(names) if names else None
 
 
+def _feature_columns(names: list[Any], features: Sequence[str]) -> list[Any]:
+    """By name, and by position only if one side has no names of its own."""
+    by_text = {str(name): name for name in names}
+    absent = [feature for feature in features if feature not in by_text]
+    if features and not absent:
+        return [by_text[feature] for feature in features]
+    if names == list(range(len(names))) or absent == [f"x{at}" for at in range(len(features))]:
+        return names
+    raise error_for("invalid_request", f"X has no column {absent[0]!r}, which is a feature")
+
+
 def feature_rows(data: Any, features: Sequence[str]) -> Floats:
-    """Rows × features. Columns go by name, and by position only if one side has no names of its own."""
+    """Rows × features."""
     names = column_names(data)
     if names is not None:
-        by_text = {str(name): name for name in names}
-        absent = [feature for feature in features if feature not in by_text]
-        unnamed = names == list(range(len(names))) or absent == [f"x{at}" for at in range(len(features))]
-        if absent and not unnamed:
-            raise error_for("invalid_request", f"X has no column {absent[0]!r}, which is a feature")
-        if features:
-            names = names if absent else [by_text[feature] for feature in features]
+        names = _feature_columns(names, features)
     try:
         if names is not None:
             return np.column_stack([np.asarray(data[name], np.float64) for name in names])
