@@ -34,10 +34,10 @@ def _feature_columns(names: list[Any], features: Sequence[str]) -> list[Any]:
 def feature_rows(data: Any, features: Sequence[str]) -> Floats:
     """Rows × features."""
     names = column_names(data)
-    if names is not None:
+    if names:
         names = _feature_columns(names, features)
     try:
-        if names is not None:
+        if names:
             return np.column_stack([np.asarray(data[name], np.float64) for name in names])
         rows = np.asarray(data, np.float64)
     except (ValueError, TypeError) as error:

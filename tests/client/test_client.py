@@ -133,6 +133,12 @@ def test_predict_takes_columns_by_position_if_one_side_has_no_names(client):
         plain.predict("x0", X=[[1, 2], [3]])
 
 
+def test_predict_without_features_gives_a_value_for_each_row(client):
+    frame = pd.DataFrame({"y": [1, 2]})
+    data = client.register(frame)
+    assert data.predict("t0", [3], X=frame[data.features]).tolist() == [3, 3]
+
+
 def test_a_mask_covers_every_row(client):
     data = client.register(X, Y)
     assert data.targets(rows=X > 2).tolist() == Y[X > 2].tolist()
