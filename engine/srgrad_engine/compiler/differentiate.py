@@ -33,7 +33,7 @@ from srgrad_engine.compiler.graph import (
     instantiate,
     new_holes,
 )
-from srgrad_engine.native.jit import inner
+from srgrad_engine.native.jit import inner, inner_on_views
 from srgrad_engine.operators.templates import ARITY, PARTIAL, RESULT, TAKEN
 
 _VALUE, _FACTOR, _MASK = range(3)
@@ -96,7 +96,7 @@ def _varying(graph: Ints, root: int, leaf: int, first: int, limit: int) -> Flags
     return varies
 
 
-@inner
+@inner_on_views
 def _cancels(graph: Ints, node: int) -> bool:
     """a − a, a/a and a + (−a) are constant. By the chain rule an infinite adjoint would give them ∞ − ∞."""
     op, a, b = graph[node, OP], graph[node, OPERAND], graph[node, OPERAND + 1]
@@ -106,7 +106,7 @@ def _cancels(graph: Ints, node: int) -> bool:
     return bool(op in (SUB, DIV) and a == b)
 
 
-@inner
+@inner_on_views
 def _hoisted_product(graph: Ints, value: int, factor: int, partial: int) -> tuple[int, int]:
     """value·factor·partial, with the partial's sign and scalar part moved to the factor."""
     if graph[partial, OP] == NEG:
@@ -127,7 +127,7 @@ def _hoisted_product(graph: Ints, value: int, factor: int, partial: int) -> tupl
     return value, factor
 
 
-@inner
+@inner_on_views
 def _through_quotient(graph: Ints, value: int, factor: int, quotient: int, place: int) -> tuple[int, int]:
     """For f = a/b with a scalar a, 1/b is f/a. That saves each row a second division, the dearest step."""
     value = apply(graph, MUL, value, quotient, NONE)
@@ -137,12 +137,12 @@ def _through_quotient(graph: Ints, value: int, factor: int, quotient: int, place
     return apply(graph, MUL, value, quotient, NONE), apply(graph, NEG, factor, NONE, NONE)
 
 
-@inner
+@inner_on_views
 def _masked(graph: Ints, value: int, mask: int) -> int:
     return value if mask == ONE else apply(graph, WHERE, mask, value, ZERO)
 
 
-@inner
+@inner_on_views
 def _accumulate(graph: Ints, adjoint: Ints, value: int, factor: int, mask: int) -> None:
     held, held_factor, held_mask = adjoint[_VALUE], adjoint[_FACTOR], adjoint[_MASK]
     if held != NONE:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from srgrad_engine.arrays import Ints
-from srgrad_engine.native.jit import inner
+from srgrad_engine.native.jit import inner, inner_on_views
 from srgrad_engine.operators.table import CODES
 from srgrad_engine.operators.templates import ARITY, TEMPLATES
 from srgrad_engine.operators.terms import CONST, HOLE, LEAVES, PARAM, VAR
@@ -54,13 +54,13 @@ def new_graph(capacity: int) -> Ints:
     return graph
 
 
-@inner
+@inner_on_views
 def node_count(graph: Ints) -> int:
     """A graph whose count has reached its capacity has lost nodes, and must be built again larger."""
     return int(graph[NONE, _COUNT])
 
 
-@inner
+@inner_on_views
 def intern(graph: Ints, op: int, a: int, b: int, c: int) -> int:
     bucket = mix(mix(mix(op << 48, a), b), c) & (len(graph) - 1)
     node = int(graph[bucket, _BUCKET])
@@ -81,12 +81,12 @@ def intern(graph: Ints, op: int, a: int, b: int, c: int) -> int:
     return node
 
 
-@inner
+@inner_on_views
 def constant(graph: Ints, value: float) -> int:
     return intern(graph, CONST, bits_of(value), NONE, NONE)
 
 
-@inner
+@inner_on_views
 def apply(graph: Ints, op: int, a: int, b: int, c: int) -> int:
     """The node for a primitive of these operands, after the rewrites that keep its value."""
     if op in (ADD, MUL, CHAIN) and b < a:
@@ -106,7 +106,7 @@ def apply(graph: Ints, op: int, a: int, b: int, c: int) -> int:
     return intern(graph, op, a, b, c)
 
 
-@inner
+@inner_on_views
 def _small_power(graph: Ints, base: int, exponent: int) -> int:
     if exponent < 0:
         base, exponent = intern(graph, RECIP, base, NONE, NONE), -exponent
@@ -118,7 +118,7 @@ def _small_power(graph: Ints, base: int, exponent: int) -> int:
     return square if exponent == 2 else intern(graph, SQUARE, square, NONE, NONE)
 
 
-@inner
+@inner_on_views
 def instantiate(graph: Ints, start: int, stop: int, holes: Ints, times: int) -> int:
     """Add a template to the graph, with `times` as its product. `holes` is also the working stack."""
     top = 4

@@ -18,7 +18,7 @@ from srgrad_engine.compiler.graph import (
 from srgrad_engine.compiler.layout import VALUE_POSITION, WIDTH
 from srgrad_engine.compiler.lower import lower
 from srgrad_engine.compiler.splice import splice
-from srgrad_engine.native.jit import FLAG, INT, INTS, MATRIX, inner, kernel
+from srgrad_engine.native.jit import FLAG, INT, INTS, MATRIX, inner, inner_on_views, kernel
 from srgrad_engine.operators.terms import PARAM, VAR
 
 # What a program gives beside its value: nothing; the derivatives by theta; those by the features; the
@@ -70,7 +70,7 @@ def _outputs(graph: Ints, model: Tape, head: Tape, extra: int, size: int, carefu
     return outputs
 
 
-@inner
+@inner_on_views
 def _copy_rows(target: Ints, first: int, source: Ints) -> None:
     for row in range(len(source)):
         for column in range(WIDTH):
