@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from srgrad_engine.arrays import Flags, Floats, Ints
-from srgrad_engine.native.jit import FLOATS, INT, INTS, inner, kernel
+from srgrad_engine.native.jit import FLOATS, INT, INTS, inner_on_views, kernel
 from srgrad_engine.native.views import all_finite, vector_in
 
 # S;  S/W;  sqrt(S/W);  (W/2)·(ln(2π·S/W) + 1), the Gaussian likelihood at its best variance.
 TOTAL, MEAN, ROOT_MEAN, PROFILE = range(4)
 
 
-@inner
+@inner_on_views
 def finish(reduction: int, weight: float, result: Floats) -> None:
     """Turn the sums (gradient..., S) into (gradient..., loss). An undefined loss has no slope."""
     total = result[-1]

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
 from srgrad_engine.arrays import Floats, Ints
-from srgrad_engine.native.jit import inner, intrinsic
+from srgrad_engine.native.jit import inner, inner_on_views, intrinsic
 
 
 @intrinsic
@@ -48,20 +48,20 @@ def ints_in(memory: Floats, start: int, length: int) -> Ints:
     return view
 
 
-@inner
+@inner_on_views
 def copy_into(target: Floats, source: Floats) -> None:
     """`target[:] = source[:len(target)]`, which costs numba seconds to compile."""
     for index in range(len(target)):
         target[index] = source[index]
 
 
-@inner
+@inner_on_views
 def fill(target: Floats, value: float) -> None:
     for index in range(len(target)):
         target[index] = value
 
 
-@inner
+@inner_on_views
 def all_finite(values: Floats) -> bool:
     finite = True
     for index in range(len(values)):

@@ -3,7 +3,16 @@
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Record, Records, Tape
-from srgrad_engine.native.jit import FLAG, FLOATS, INTS, MATRIX, inner, kernel, records, structure
+from srgrad_engine.native.jit import (
+    FLAG,
+    FLOATS,
+    INTS,
+    MATRIX,
+    inner_on_views,
+    kernel,
+    records,
+    structure,
+)
 from srgrad_engine.operators.table import ARITIES, CODES, CONDITIONS
 from srgrad_engine.operators.templates import ARITY
 from srgrad_engine.operators.terms import CONST
@@ -67,12 +76,12 @@ _IS_CONDITION = np.isin(np.arange(len(ARITIES)), [CODES[name] for name in CONDIT
 _IS_VARIADIC = np.isin(np.arange(len(ARITIES)), list(VARIADIC))
 
 
-@inner
+@inner_on_views
 def _ends_in_condition(reader: Record, out: Tape) -> bool:
     return bool(_IS_CONDITION[max(int(out[reader.nodes - 1, 0]), 0)])
 
 
-@inner
+@inner_on_views
 def _emit(reader: Record, out: Tape, code: int, payload: float) -> None:
     if code == _POWER_OR_XOR:
         code = _XOR if _ends_in_condition(reader, out) else _POW
@@ -84,7 +93,7 @@ def _emit(reader: Record, out: Tape, code: int, payload: float) -> None:
         reader.nodes += 1
 
 
-@inner
+@inner_on_views
 def _push(reader: Record, stack: Records, precedence: int, code: int, token: int) -> None:
     reader.top += 1
     waiting = stack[reader.top]
@@ -96,13 +105,13 @@ def _push(reader: Record, stack: Records, precedence: int, code: int, token: int
     waiting.bracket = stack[reader.top - 1].bracket if precedence else reader.top
 
 
-@inner
+@inner_on_views
 def _role(tokens: Records, meanings: Records, index: int) -> int:
     inside = 0 <= index < len(tokens) and not tokens[index].number
     return int(meanings[tokens[index].entry].role) if inside else NO_OPERAND
 
 
-@inner
+@inner_on_views
 def _open(reader: Record, stack: Records, code: int, index: int) -> None:
     """A plain bracket directly within Piecewise opens a pair."""
     around = stack[stack[reader.top].bracket]
@@ -111,7 +120,7 @@ def _open(reader: Record, stack: Records, code: int, index: int) -> None:
     _push(reader, stack, 0, code, index)
 
 
-@inner
+@inner_on_views
 def _close(reader: Record, bracket: Record, tokens: Records, meanings: Records, index: int, out: Tape) -> int:
     if bracket.code == _PAIR:
         alone = _role(tokens, meanings, bracket.token - 1) in (OPENING, COMMA)
@@ -141,7 +150,7 @@ def _close(reader: Record, bracket: Record, tokens: Records, meanings: Records, 
     return NO_MISTAKE
 
 
-@inner
+@inner_on_views
 def _read(
     tokens: Records,
     meanings: Records,

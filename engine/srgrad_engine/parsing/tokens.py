@@ -13,7 +13,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from srgrad_engine.arrays import Floats, Ints, Records
-from srgrad_engine.native.jit import BYTES, INT, INTS, inner, kernel, records, structure
+from srgrad_engine.native.jit import BYTES, INT, INTS, inner_on_views, kernel, records, structure
 
 # `start` and `stop` are offsets in the joined texts. `entry` is the place of a number among the `numbers`,
 # and that of anything else among the `spellings`. The grammar counts the `operands` of a macro's call.
@@ -46,14 +46,14 @@ def _classify(characters: set[str]) -> None:
 _classify(set(map(chr, range(128))))
 
 
-@inner
+@inner_on_views
 def _skip(text: NDArray[np.uint32], classes: NDArray[np.uint8], at: int, least: int, most: int) -> int:
     while least <= classes[text[at]] <= most:
         at += 1
     return at
 
 
-@inner
+@inner_on_views
 def _name_end(text: NDArray[np.uint32], classes: NDArray[np.uint8], at: int, end: int) -> int:
     at = _skip(text, classes, at, _FOREIGN_DIGIT, _LETTER)
     while text[at] == _DOT and classes[text[at + 1]] == _LETTER:
@@ -67,7 +67,7 @@ def _name_end(text: NDArray[np.uint32], classes: NDArray[np.uint8], at: int, end
     return after + 1 if text[after] == _END_INDEX else at
 
 
-@inner
+@inner_on_views
 def _number_end(text: NDArray[np.uint32], classes: NDArray[np.uint8], at: int) -> int:
     """Julia writes a float32 as 1.5f0."""
     at = _skip(text, classes, at, _DIGIT, _DIGIT)
@@ -79,7 +79,7 @@ def _number_end(text: NDArray[np.uint32], classes: NDArray[np.uint8], at: int) -
     return _skip(text, classes, digits, _DIGIT, _DIGIT) if classes[text[digits]] == _DIGIT else at
 
 
-@inner
+@inner_on_views
 def _sign_end(text: NDArray[np.uint32], at: int, end: int) -> int:
     """A backtick that is closed takes in all between, where a doubled one stands for itself."""
     if text[at] == _BACKTICK:
@@ -91,7 +91,7 @@ def _sign_end(text: NDArray[np.uint32], at: int, end: int) -> int:
     return at + 1 + int(double and (text[at] == _STAR or text[at] in _COMPARISONS))
 
 
-@inner
+@inner_on_views
 def _first_alike(text: NDArray[np.uint32], tokens: Records, token: int, table: Ints, salt: int) -> int:
     """The first token spelt as this one is. `table` is a hash table of token numbers, each plus 1."""
     start = tokens[token].start

@@ -24,7 +24,7 @@ from srgrad_engine.deadline import Deadline
 from srgrad_engine.fitting.adam import sampled_place
 from srgrad_engine.fitting.fits import FIT, Fits
 from srgrad_engine.fitting.state import FINISHED, QUESTIONS, SAMPLE_GRADIENT, VALUE, vectors_of
-from srgrad_engine.native.jit import FLOATS, INT, INTS, inner, kernel, records
+from srgrad_engine.native.jit import FLOATS, INT, INTS, inner, inner_on_views, kernel, records
 from srgrad_engine.native.views import fill, vector_in
 
 # A thread has so many floats for the static columns of the fit in hand. Unlike a cached column, they cost
@@ -33,7 +33,7 @@ _SCRATCH = 1 << 20
 _TASK_BYTES = TASK.itemsize
 
 
-@inner
+@inner_on_views
 def _answer(run_rows: int, combine: int, address: int, fit: Record, answer: Floats) -> int:
     """Run the task at an address, but leave off once a sum of squares has passed the fit's ceiling."""
     task = record_at(address, TASK)

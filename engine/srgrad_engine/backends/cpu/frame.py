@@ -9,14 +9,14 @@ from srgrad_engine.arrays import Ints, Record
 from srgrad_engine.backends.cpu.memory import address_in, call, floats_at, ints_at
 from srgrad_engine.compiler import layout
 from srgrad_engine.compiler.graph import float_of
-from srgrad_engine.native.jit import inner
+from srgrad_engine.native.jit import inner, inner_on_views
 from srgrad_engine.operators.terms import CONST
 from srgrad_engine.vector.lanes import LANES
 
 _CACHE_LINE = 64
 
 
-@inner
+@inner_on_views
 def header(program: int, field: int) -> int:
     return int(ints_at(program, layout.HEADER_ROWS * layout.WIDTH)[field])
 
@@ -27,13 +27,13 @@ def section(program: int, which: int) -> Ints:
     return ints_at(program + 8 * layout.WIDTH * start, (stop - start, layout.WIDTH))
 
 
-@inner
+@inner_on_views
 def block_rows(program: int) -> int:
     """Usual programs fit the first-level cache with 256 rows; very long ones fit the second with 32."""
     return 256 if header(program, layout.SLOTS) - header(program, layout.SCALAR_SLOTS) <= 400 else 32
 
 
-@inner
+@inner_on_views
 def run(task: Record, program: int, frame: Ints, which: int, rows: int) -> None:
     code = section(program, which)
     if len(code):
@@ -63,7 +63,7 @@ def open_frame(task: Record, program: int, theta: int) -> Ints:
     return frame
 
 
-@inner
+@inner_on_views
 def move_to(task: Record, program: int, frame: Ints, place: int, rows: int) -> None:
     """Give the frame so many of the task's rows from a place on: ranges in place, and listed rows copied."""
     columns = section(program, layout.COLUMNS)
@@ -81,7 +81,7 @@ def move_to(task: Record, program: int, frame: Ints, place: int, rows: int) -> N
         frame[statics[at, 1]] = ints_at(task.statics, len(statics))[at] + 8 * place
 
 
-@inner
+@inner_on_views
 def row_mask(program: int, slot: int) -> int:
     """What to AND a row number with to read a slot: 0 for a scalar."""
     return 0 if slot < header(program, layout.SCALAR_SLOTS) else -1

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from srgrad_engine.arrays import Floats, Ints, Record
-from srgrad_engine.native.jit import cached, inner, intrinsic
+from srgrad_engine.native.jit import cached, inner, inner_on_views, intrinsic
 
 _INT64 = ir.IntType(64)
 
@@ -121,7 +121,7 @@ def record_at(address: int, dtype: Any) -> Record:
     return numba.carray(_pointer(address), 1, dtype)[0]
 
 
-@inner
+@inner_on_views
 def address_at(records: NDArray[Any], index: int) -> int:
     """Of one element of an array."""
     return int(address_in(records) + index * records.itemsize)

@@ -10,7 +10,7 @@ from numba.core import cgutils
 from srgrad_engine.arrays import Floats
 from srgrad_engine.backends.cpu.loops import SUM_LANES, SUMS, accumulate, first_lanes, load, pointer_to
 from srgrad_engine.backends.cpu.memory import address_in
-from srgrad_engine.native.jit import FLOAT, INT, inner, intrinsic, kernel
+from srgrad_engine.native.jit import FLOAT, INT, inner, inner_on_views, intrinsic, kernel
 from srgrad_engine.native.views import matrix_in
 from srgrad_engine.vector.lanes import INT64, LANES, Lanes
 
@@ -64,12 +64,12 @@ def add_four_products(_: Any, sums: Any, a: Any, a_mask: Any, others: Any, masks
     return types.none(*[types.int64] * 3, four, four, types.int64), emit
 
 
-@inner
+@inner_on_views
 def total_of(sums: Floats) -> float:
     return float(((sums[0] + sums[4]) + (sums[1] + sums[5])) + ((sums[2] + sums[6]) + (sums[3] + sums[7])))
 
 
-@inner
+@inner_on_views
 def _dot(a: Floats, b: Floats, rows: int, sums: Floats) -> float:
     for lane in range(SUM_LANES):
         sums[lane] = 0.0

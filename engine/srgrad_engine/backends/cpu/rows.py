@@ -15,7 +15,7 @@ from srgrad_engine.backends.cpu.memory import address_in, call, callback, floats
 from srgrad_engine.backends.cpu.products import absorb, add_four_products, add_products, total_of
 from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL, TASK, expired
 from srgrad_engine.compiler import layout
-from srgrad_engine.native.jit import inner
+from srgrad_engine.native.jit import inner, inner_on_views
 from srgrad_engine.native.views import all_finite, copy_into, fill, matrix_in, vector_in
 from srgrad_engine.vector.lanes import LANES
 
@@ -24,7 +24,7 @@ _ROWS_BETWEEN_CLOCK_READINGS = 1024
 _EXTREME_FACTOR = 2.0**200
 
 
-@inner
+@inner_on_views
 def _add_block(program: int, frame: Ints, mode: int, rows: int, sums: Floats) -> None:
     """Add a block's terms, or for GRAM the lower triangle of their products, to the running sums."""
     terms = section(program, layout.TERMS)
@@ -47,13 +47,13 @@ def _add_block(program: int, frame: Ints, mode: int, rows: int, sums: Floats) ->
             place += 8 * SUM_LANES
 
 
-@inner
+@inner_on_views
 def _factor(frame: Ints, slot: int) -> float:
     factor = floats_at(frame[slot], 1)[0]
     return float(factor) if 1 / _EXTREME_FACTOR < abs(factor) < _EXTREME_FACTOR else np.nan
 
 
-@inner
+@inner_on_views
 def _scale_sums(program: int, frame: Ints, mode: int, sums: Floats, width: int, result: Floats) -> None:
     """Write each output's sum, times its factor, at its position."""
     outputs = section(program, layout.OUTPUTS)
@@ -72,12 +72,12 @@ def _scale_sums(program: int, frame: Ints, mode: int, sums: Floats, width: int, 
             result[position * width + other] = result[other * width + position] = product
 
 
-@inner
+@inner_on_views
 def _position(written: int, width: int) -> int:
     return width - 1 if written == layout.VALUE_POSITION else written
 
 
-@inner
+@inner_on_views
 def _write_block(program: int, frame: Ints, rows: int, columns: Floats, offset: int) -> None:
     """Copy each output of a block, times its factor, to its row of `columns`."""
     terms = section(program, layout.TERMS)

@@ -5,7 +5,7 @@ from srgrad_engine.backends.cpu.frame import block_rows, move_to, open_frame, ru
 from srgrad_engine.backends.cpu.memory import address_in, ints_at, keep_alive
 from srgrad_engine.backends.cpu.task import TASKS, expired
 from srgrad_engine.compiler import layout
-from srgrad_engine.native.jit import FLOATS, inner, kernel
+from srgrad_engine.native.jit import FLOATS, inner, inner_on_views, kernel
 from srgrad_engine.vector.lanes import LANES
 
 
@@ -27,7 +27,7 @@ def fill_statics(task: Records, theta: Floats) -> bool:
     return _fill(task[0], address_in(theta))
 
 
-@inner
+@inner_on_views
 def keep_statics_in(scratch: Floats, task: Record) -> None:
     """Give a task static columns in `scratch`, unless it needs none or they do not fit."""
     count = len(section(task.fast, layout.STATICS))

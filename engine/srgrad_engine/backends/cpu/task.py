@@ -6,7 +6,16 @@ from srgrad_engine.arrays import Floats, Ints, Record, Records
 from srgrad_engine.backends.cpu.memory import address_in, floats_at, now
 from srgrad_engine.data.rows import SPAN
 from srgrad_engine.errors import DeadlineExceeded
-from srgrad_engine.native.jit import FLOATS, INT, INTS, READ_ONLY_MATRIX, inner, kernel, records, structure
+from srgrad_engine.native.jit import (
+    FLOATS,
+    INT,
+    INTS,
+    READ_ONLY_MATRIX,
+    inner_on_views,
+    kernel,
+    records,
+    structure,
+)
 
 # An address is 0 for what is absent.
 ADDRESS = np.int64
@@ -50,7 +59,7 @@ def require_done(outcome: int) -> int:
     return outcome
 
 
-@inner
+@inner_on_views
 def expired(task: Record) -> bool:
     return bool(now() > floats_at(task.deadline, 1)[0])
 
