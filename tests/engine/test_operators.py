@@ -193,3 +193,30 @@ def test_division_is_not_rewritten_as_a_product(local):
 def test_the_coefficients_are_those_that_the_script_derives():
     with open(coefficients.__file__) as committed:  # noqa: PTH123
         assert committed.read() == module_text()
+
+
+def nearly_halfway(rng):
+    """Two integers whose quotient is all but halfway between two floats."""
+    divisor, miss = int(rng.integers(2**52, 2**53)) | 1, int(rng.choice([-3, -1, 1, 3]))
+    halfway = miss * pow(divisor, -1, 2**54) % 2**54
+    return (divisor * halfway - miss) >> 54, divisor
+
+
+def test_quotients_are_rounded_correctly():
+    rng = np.random.default_rng(0)
+    hard = np.array([nearly_halfway(rng) for _ in range(4000)], np.float64)
+    any_bits = rng.integers(0, 2**64, (20_000, 2), np.uint64).view(np.float64)
+    edges = [
+        sign * np.nextafter(2.0**power, to)
+        for power in (-1022, -900, 0, 1022, 1023)
+        for to in (0, np.inf)
+        for sign in (1, -1)
+    ]
+    pairs = [hard, hard * 2.0**-1010, any_bits, list(itertools.product(SPECIAL + edges, repeat=2))]
+    # Each pair fills a vector, since one doubtful lane sends its neighbours to the divider too.
+    rows = np.repeat(np.concatenate([*pairs, rng.normal(size=(20_000, 2))]), 16, axis=0)
+    with np.errstate(all="ignore"):
+        for text, expected in {"x0/x1": rows[:, 0] / rows[:, 1], "x1^-1": 1 / rows[:, 1]}.items():
+            found, defined = predictions(text, rows), ~np.isnan(expected)
+            assert np.array_equal(found, expected, equal_nan=True)
+            assert np.array_equal(np.signbit(found[defined]), np.signbit(expected[defined]))

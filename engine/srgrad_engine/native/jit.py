@@ -5,11 +5,13 @@ None uses fastmath, which breaks NaN tests, or numba's own threads, which break 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba import types
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import register_jitable
 
@@ -22,6 +24,13 @@ INT, FLOAT, FLAG = types.int64, types.float64, types.boolean
 INTS, FLOATS, FLAGS, BYTES = INT[::1], FLOAT[::1], FLAG[::1], types.uint8[::1]
 MATRIX = FLOAT[:, ::1]
 READ_ONLY_MATRIX = MATRIX.copy(readonly=True)
+
+
+@cache
+def processor() -> tuple[str, str, str]:
+    """The triple, name and features of the one that numba compiles for, which NUMBA_CPU_NAME can set."""
+    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
+    return triple, name, features
 
 
 def records(dtype: np.dtype[Any], dimensions: int = 1) -> Any:

@@ -5,18 +5,17 @@ the same order. So it gives the same bits.
 """
 
 from collections import defaultdict
-from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core.registry import cpu_target
 
 from srgrad_engine.arrays import Ints
 from srgrad_engine.backends.cpu.loops import SUM_LANES, SUMS, accumulate, load, pointer_to, splat
 from srgrad_engine.backends.cpu.programs import section
 from srgrad_engine.compiler import layout
 from srgrad_engine.compiler.graph import float_of
+from srgrad_engine.native.jit import processor
 from srgrad_engine.operators.table import ARITIES, PRIMITIVES
 from srgrad_engine.operators.terms import CONST
 from srgrad_engine.vector.lanes import FLOAT_LANES, INT64, LANES, Lanes
@@ -26,8 +25,8 @@ class FusedLoop:
     """One program's machine code, freed with this object. `address` is a C function (frame, rows, sums)."""
 
     def __init__(self, program: Ints) -> None:
-        triple, processor, features = _processor()
-        machine = llvm.Target.from_triple(triple).create_target_machine(processor, features, opt=2, jit=True)
+        triple, name, features = processor()
+        machine = llvm.Target.from_triple(triple).create_target_machine(name, features, opt=2, jit=True)
         # A context keeps every constant that it has seen, so each loop has its own.
         self._context = llvm.create_context()
         self._engine = llvm.create_mcjit_compiler(
@@ -39,13 +38,6 @@ class FusedLoop:
     def __del__(self) -> None:
         self._engine.close()
         self._context.close()
-
-
-@cache
-def _processor() -> tuple[str, str, str]:
-    """The processor that numba compiles for, which NUMBA_CPU_NAME can set."""
-    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple, name, features
 
 
 def _emit(program: Ints) -> Any:

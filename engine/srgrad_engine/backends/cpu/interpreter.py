@@ -1,20 +1,25 @@
 """The interpreter: one dispatch for each instruction and block of rows, with a vector loop inside."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 
+from srgrad_engine.backends.cpu.division import divide
 from srgrad_engine.backends.cpu.loops import load, pointer_to, store
 from srgrad_engine.backends.cpu.memory import callback, ints_at
-from srgrad_engine.compiler.graph import COS, SIN
+from srgrad_engine.compiler.graph import COS, DIV, RECIP, SIN
 from srgrad_engine.compiler.layout import WIDTH
 from srgrad_engine.native.jit import intrinsic
 from srgrad_engine.operators.table import ARITIES, PRIMITIVES
-from srgrad_engine.vector.lanes import INT64, LANES
+from srgrad_engine.vector.lanes import INT64, LANES, Lanes
 
 # Two instructions as one: (code, slot of the sine, operand, slot of the cosine).
 _SIN_AND_COS = len(ARITIES)
+# In a fused loop the divider works beside the other steps. Here it has each block to itself.
+_ROUTINES: dict[int, Callable[..., Lanes]] = {op: primitive.value for op, primitive in PRIMITIVES.items()}
+_ROUTINES |= {DIV: divide, RECIP: lambda b: divide(b.constant(1), b)}
 
 
 @intrinsic
@@ -42,7 +47,7 @@ def _execute(_: Any, instruction: Any, addresses: Any, scalar_slots: Any, rows: 
                     for at, mask in zip(sources, masks, strict=True)
                 ]
                 for op, result in results.items():
-                    store(PRIMITIVES[op].value(*values), result, row)
+                    store(_ROUTINES[op](*values), result, row)
             builder.branch(done)
 
         for number in PRIMITIVES:

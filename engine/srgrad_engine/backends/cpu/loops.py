@@ -25,19 +25,19 @@ def store(values: Lanes, address: Any, row: Any) -> None:
     values.builder.store(values.value, pointer_to(values.builder, FLOAT_LANES, address, row), align=8)
 
 
-def _choose(builder: Any, vector: Any, lanes: list[int]) -> Any:
+def lanes_of(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, len(lanes))(lanes))
 
 
 def accumulate(total: Any, values: Lanes) -> Any:
     builder = values.builder
-    low, high = (_choose(builder, values.value, list(range(at, at + SUM_LANES))) for at in (0, SUM_LANES))
+    low, high = (lanes_of(builder, values.value, list(range(at, at + SUM_LANES))) for at in (0, SUM_LANES))
     return builder.fadd(total, builder.fadd(low, high))
 
 
 def first_lanes(builder: Any, count: Any) -> Mask:
     kind = ir.VectorType(INT64, LANES)
-    limit = _choose(builder, builder.insert_element(kind(None), count, INT32(0)), [0] * LANES)
+    limit = lanes_of(builder, builder.insert_element(kind(None), count, INT32(0)), [0] * LANES)
     return Mask(builder, builder.icmp_signed("<", kind(list(range(LANES))), limit))
 
 
@@ -45,5 +45,6 @@ def splat(builder: Any, address: Any) -> Lanes:
     """The float at an address, in every lane."""
     number = builder.load(pointer_to(builder, DOUBLE, address, INT64(0)))
     return Lanes(
-        builder, _choose(builder, builder.insert_element(FLOAT_LANES(None), number, INT32(0)), [0] * LANES)
+        builder,
+        lanes_of(builder, builder.insert_element(FLOAT_LANES(None), number, INT32(0)), [0] * LANES),
     )
