@@ -14,17 +14,17 @@ import numpy as np
 from srgrad_engine.arrays import Flags, Ints, Records
 from srgrad_engine.backends.gpu.source import CODE_SHIFT, FIELD_BITS, LANES, PROGRAM
 from srgrad_engine.compiler import layout
-from srgrad_engine.native.jit import FLAGS, INT, INTS, inner_on_views, kernel, records
+from srgrad_engine.native.jit import FLAGS, INT, INTS, inner, kernel, records
 from srgrad_engine.operators.templates import ARITY
 from srgrad_engine.operators.terms import PARAM
 
 
-@inner_on_views
+@inner
 def _field(slot: int, scalars: int) -> int:
     return 2 * slot if slot < scalars else 2 * (scalars + (slot - scalars) * LANES) + 1
 
 
-@inner_on_views
+@inner
 def _pack_one(code: Ints, program: Records, words: Ints, read: Flags) -> int:
     """Gives the number of words."""
     header = code.reshape(-1)
