@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from srgrad_engine.deadline import Deadline
 from srgrad_service.decoding import decode, decoded_bytes
 from srgrad_service.http import examples
-from srgrad_service.http.bodies import body_parts, declared_length
+from srgrad_service.http.bodies import body_parts, declared_length, small_body
 from srgrad_service.http.gathering import Gatherer
 from srgrad_service.http.problems import answer_to
 from srgrad_service.http.queues import Queues
@@ -93,9 +93,9 @@ class _Endpoint:
 
     async def __call__(self, dataset: str, scope: Scope, receive: Receive, send: Send) -> None:
         length = declared_length(scope)
-        parts = body_parts(scope, receive, self._limit, self._patience)
+        reading = scope, receive, self._limit, self._patience
         if length is not None and length <= _SMALL_BODY:
-            body = b"".join([part async for part in parts])
+            body = await small_body(*reading)
             started, request = monotonic(), self._decode(body)
             gathered = self._gatherer and self._gatherer.join(
                 dataset, cast(requests.EvaluateRequest, request), len(body)
@@ -104,7 +104,7 @@ class _Endpoint:
                 dataset, receive, started, request, len(body)
             )
         else:
-            reply = await self._answer_large(dataset, receive, parts)
+            reply = await self._answer_large(dataset, receive, body_parts(*reading))
         headers = [_JSON, (b"content-length", b"%d" % len(reply))]
         await send({"type": "http.response.start", "status": self._operation.status, "headers": headers})
         await send({"type": "http.response.body", "body": reply})

@@ -3,8 +3,9 @@
 from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
+
+from srgrad_service.http.connection import Connection
 
 _APP = "srgrad_service.http.worker:start"
 # A worker answers the supervisor only when it has the GIL, and may first have to compile a damaged kernel.
@@ -22,17 +23,9 @@ class _Supervisor(Multiprocess):
         super().keep_subprocess_alive()
 
 
-class _Connection(HttpToolsProtocol):
-    """uvicorn's own stays in memory after a reset until its keep-alive timer ends. HAProxy resets many."""
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._unset_keepalive_if_required()
-
-
 def run_workers(workers: int, **options: Any) -> None:
     """The options are uvicorn's. A single worker runs in this process."""
-    options["http"] = _Connection
+    options["http"] = Connection
     if workers == 1:
         uvicorn.run(_APP, factory=True, workers=1, **options)
         return
