@@ -94,7 +94,7 @@ def fused_loops() -> None:
     runtime, table = Runtime(Budgets(fused=20 * BYTES_A_LOOP)), []
     for count, tree in enumerate(islice(random_trees("mixed", 2), 600), 1):
         programs = _gradient_programs(runtime, [model_of(_SMALL, tree.text)[0]])
-        runtime.fusion.loops_for(programs, [ROWS_TO_REPAY])
+        runtime.fusion.review(programs[0], ROWS_TO_REPAY)
         runtime.fusion.settle()
         if count in (1, 20, 100, 300, 600):
             table.append((count, f"{memory(os.getpid(), 'RssAnon'):.0f}"))

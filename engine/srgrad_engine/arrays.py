@@ -1,8 +1,10 @@
 """The array types that cross into kernels. All are C-contiguous."""
 
+import struct
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,8 +44,13 @@ class Ragged:
 
     @classmethod
     def of(cls, vectors: Sequence[Sequence[float] | Floats]) -> "Ragged":
-        offsets = [0, *accumulate(map(len, vectors))]
-        return cls(np.fromiter(chain.from_iterable(vectors), np.float64, offsets[-1]), np.array(offsets))
+        """`struct` reads Python's numbers three times as fast as NumPy, and refuses None."""
+        numbers: list[float] = []
+        deque(map(numbers.extend, vectors), 0)
+        values, offsets = np.empty(len(numbers)), np.zeros(len(vectors) + 1, np.int64)
+        struct.pack_into(f"{len(values)}d", values.data, 0, *numbers)
+        struct.pack_into(f"{len(vectors)}q", offsets.data, 8, *accumulate(map(len, vectors)))
+        return cls(values, offsets)
 
     @classmethod
     def of_rows(cls, rows: Floats | Sequence[Floats]) -> "Ragged":
@@ -78,6 +85,11 @@ class Ragged:
     def places(self, indices: Ints) -> Ints:
         """Where in `values` these vectors lie."""
         return runs(self.offsets[indices], self.lengths[indices])
+
+    def part(self, vectors: range) -> "Ragged":
+        """These vectors, in the same memory."""
+        offsets = self.offsets[vectors.start : vectors.stop + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, indices: Ints) -> "Ragged":
         return Ragged(self.values[self.places(indices)], offsets_of(self.lengths[indices]))

@@ -1,9 +1,11 @@
 """The cache that the engine and the service use for everything that they keep."""
 
 import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Generic, TypeVar
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import compress
+from typing import Any, Generic, TypeVar
 
 Held = TypeVar("Held")
 
@@ -11,24 +13,28 @@ Held = TypeVar("Held")
 class Lru(Generic[Held]):
     """A cache with a budget of bytes that threads can share. It evicts what was used least recently.
 
-    A read takes no lock: each step on the dictionary is atomic for keys made of built-in types.
+    A read takes no lock: each step on the dictionary is atomic for keys made of built-in types. The methods
+    for many keys leave their loops to C, and need values that are true.
     """
 
     def __init__(self, budget: int) -> None:
-        self._entries: OrderedDict[Hashable, tuple[Held, int]] = OrderedDict()
+        self._values: OrderedDict[Hashable, Held] = OrderedDict()
+        self._sizes: dict[Hashable, int] = {}
         self._lock = threading.Lock()
         self.budget = budget
         self.size = self.hits = self.misses = 0
 
     def peek(self, key: Hashable) -> Held | None:
         """Unlike `get`, this does not count as a use."""
-        entry = self._entries.get(key)
-        return entry and entry[0]
+        return self._values.get(key)
+
+    def peek_many(self, keys: Iterable[Hashable]) -> list[Held | None]:
+        return list(map(self._values.get, keys))
 
     def get(self, key: Hashable) -> Held | None:
         try:
-            self._entries.move_to_end(key)
-            value = self._entries[key][0]
+            self._values.move_to_end(key)
+            value = self._values[key]
         except KeyError:
             self.misses += 1
             return None
@@ -36,40 +42,45 @@ class Lru(Generic[Held]):
         return value
 
     def get_many(self, keys: Sequence[Hashable]) -> list[Held | None]:
-        entries, misses = self._entries, 0
-        found: list[Held | None] = []
-        for key in keys:
-            if entry := entries.get(key):
-                # Another thread may have evicted it by now. `suppress` would cost more than the read.
-                try:  # noqa: SIM105
-                    entries.move_to_end(key)
-                except KeyError:
-                    pass
-                found.append(entry[0])
-            else:
-                found.append(None)
-                misses += 1
-        self.hits += len(keys) - misses
-        self.misses += misses
+        found = self.peek_many(keys)
+        used = list(compress(keys, found))
+        self.use_many(used)
+        self.misses += len(keys) - len(used)
         return found
 
-    def put(self, key: Hashable, value: Held, size: int) -> None:
-        self.put_many([(key, value, size)])
+    def use_many(self, keys: Sequence[Hashable]) -> None:
+        """Count a use of keys that have been found."""
+        self.hits += len(keys)
+        # Another thread may have evicted one by now. The rest then keep their places.
+        with suppress(KeyError):
+            deque(map(self._values.move_to_end, keys), 0)
 
-    def put_many(self, entries: Iterable[tuple[Hashable, Held, int]]) -> None:
-        """A value larger than the whole budget is not kept."""
+    def put(self, key: Hashable, value: Held, size: int) -> None:
+        self.put_many({key: value}, [size])
+
+    def put_many(self, values: Mapping[Any, Held], sizes: Iterable[int]) -> None:
+        """`sizes` are in the order of the values. A value larger than the whole budget is not kept."""
+        size_of = dict(zip(values, sizes, strict=True))
         with self._lock:
-            for key, value, size in entries:
-                self.size -= self._entries.pop(key, (None, 0))[1]
-                if size <= self.budget:
-                    while self.size + size > self.budget:
-                        self.size -= self._entries.popitem(last=False)[1][1]
-                    self._entries[key] = value, size
-                    self.size += size
+            for key in self._sizes.keys() & size_of:
+                self._remove(key)
+            if max(size_of.values(), default=0) > self.budget:
+                size_of = {key: size for key, size in size_of.items() if size <= self.budget}
+                values = {key: values[key] for key in size_of}
+            self._values.update(values)
+            self._sizes.update(size_of)
+            size = self.size + sum(size_of.values())
+            while size > self.budget:
+                size -= self._sizes.pop(self._values.popitem(False)[0])
+            self.size = size
 
     def keys(self) -> list[Hashable]:
-        return list(self._entries)
+        return list(self._values)
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
-            self.size -= self._entries.pop(key, (None, 0))[1]
+            self._remove(key)
+
+    def _remove(self, key: Hashable) -> None:
+        self._values.pop(key, None)
+        self.size -= self._sizes.pop(key, 0)

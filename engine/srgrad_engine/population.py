@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from srgrad_engine.arrays import Flags, Ints, Ragged, Tape, offsets_of
-from srgrad_engine.compiler.tree import Tree, flat_tapes
+from srgrad_engine.compiler.tree import POSTFIX, SPREAD, Tree, flat_tapes
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.losses.loss import Head
 from srgrad_engine.operators.terms import PARAM
@@ -56,7 +56,7 @@ class Population:
     @property
     def labelled(self) -> bool:
         """Whether any tree has parameters for each label."""
-        return any(tree.spread for tree in self._distinct_trees)
+        return any(map(SPREAD, self._distinct_trees))
 
     def without_copies(self) -> tuple["Population", int]:
         """The first item of each run of a repeated tree, and the length of the runs."""
@@ -102,7 +102,7 @@ class Population:
 
     def tapes(self) -> tuple[Tape, Ints]:
         """All the tapes end to end, and the item that each node belongs to."""
-        tapes, offsets = flat_tapes([tree.postfix for tree in self.trees])
+        tapes, offsets = flat_tapes(list(map(POSTFIX, self.trees)))
         return tapes, np.repeat(np.arange(len(self)), np.diff(offsets))
 
     def read_by(self, head: Head) -> Flags:

@@ -1,11 +1,13 @@
 """From items as they were asked for to a batch that kernels can trust. A bad item harms no other."""
 
 import math
+import struct
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
-from srgrad_engine.compiler.tree import DERIVATIVE_COST, MOST_COST_WITH_DERIVATIVES, Tree
+from srgrad_engine.arrays import Ragged
+from srgrad_engine.compiler.tree import DERIVATIVE_COST, MOST_COST_WITH_DERIVATIVES, PARAMETERS, Tree
 from srgrad_engine.data.choices import RowChoice, RowRequest, choose, rows_left
 from srgrad_engine.data.spread import DENSE_ENTRIES, Spread
 from srgrad_engine.errors import InvalidRequest, InvalidTheta, Refusal, TooLarge
@@ -65,11 +67,11 @@ class Batch:
     """
 
     split: Split
+    thetas: Ragged = field(init=False)
     cells: int = 0
     has_priors: bool = False
     places: list[int] = field(default_factory=list)
     trees: list[Tree] = field(default_factory=list)
-    thetas: list[Sequence[float]] = field(default_factory=list)
     splits: dict[int, Split] = field(default_factory=dict)
     boxes: dict[int, Box] = field(default_factory=dict)
     guessed: dict[int, list[int]] = field(default_factory=dict)
@@ -98,6 +100,11 @@ def validate(
     # One derivative of any model is within reach.
     growth = loss.head.growth if loss and loss.head.growth > 1 + DERIVATIVE_COST else 0
     unusual, entries = shared.limited or items.label_counts or growth, 0
+    if not (unusual or own or least or trailing or scale) and (complete := _complete(items)):
+        batch.places, batch.thetas = list(range(len(items.trees))), complete
+        batch.trees = list(cast("Sequence[Tree]", items.trees))
+        return batch
+    thetas: list[Sequence[float]] = []
     for place, (tree, theta) in enumerate(zip(items.trees, items.thetas, strict=True)):
         if type(tree) is not Tree:
             assert isinstance(tree, Refusal)
@@ -123,13 +130,23 @@ def validate(
                 )
         batch.places.append(place)
         batch.trees.append(tree)
-        batch.thetas.append(cast("Sequence[float]", theta))
+        thetas.append(cast("Sequence[float]", theta))
     if scale:
-        batch.trees = [tree.scaled(len(theta)) for tree, theta in zip(batch.trees, batch.thetas, strict=True)]
-        batch.thetas = [[*theta, 1.0, 0.0] for theta in batch.thetas]
+        batch.trees = [tree.scaled(len(theta)) for tree, theta in zip(batch.trees, thetas, strict=True)]
+        thetas = [[*theta, 1.0, 0.0] for theta in thetas]
         for box in batch.boxes.values():
             box += [OPEN] * 2
+    batch.thetas = Ragged.of(thetas)
     return batch
+
+
+def _complete(items: Items) -> Ragged | None:
+    """The thetas, if every item has a tree, and a number for each of its parameters and no more."""
+    thetas = cast("Sequence[Sequence[float]]", items.thetas)
+    try:
+        return Ragged.of(thetas) if list(map(len, thetas)) == list(map(PARAMETERS, items.trees)) else None
+    except (TypeError, AttributeError, struct.error):
+        return None
 
 
 def _cells(

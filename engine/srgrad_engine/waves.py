@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from srgrad_engine.analysis.weights import Weights, weigh
-from srgrad_engine.arrays import Ints, Ragged
+from srgrad_engine.arrays import Ints, offsets_of
 from srgrad_engine.backends.base import Backend
+from srgrad_engine.compiler.tree import POSTFIX
 from srgrad_engine.data.choices import RowChoice, listed_count, rows_of
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.errors import Refusal
@@ -55,9 +56,9 @@ def waves(backend: Backend, batch: Batch, loss: Loss | None, matrices: bool = Fa
     )
     for positions in _cuts(batch, matrices, backend.wave_words):
         trees = batch.trees[positions.start : positions.stop]
-        thetas = batch.thetas[positions.start : positions.stop]
+        thetas = batch.thetas if len(trees) == len(batch.trees) else batch.thetas.part(positions)
         if shared and not batch.splits:
-            population = Population(trees, Ragged.of(thetas), shared[0], np.zeros(len(trees), np.int64))
+            population = Population(trees, thetas, shared[0], np.zeros(len(trees), np.int64))
             yield Wave(
                 positions, population, shared[1], None if split.held_out is None else population.row_set + 1
             )
@@ -71,7 +72,7 @@ def waves(backend: Backend, batch: Batch, loss: Loss | None, matrices: bool = Fa
         row_set, held_out = np.array([sets[id(own)] for own in splits]).T.copy()
         rows = RowSets.of(list(map(rows_of, numbers)))
         weights, refusals = weigh(backend, rows, loss)
-        population = Population(trees, Ragged.of(thetas), rows, row_set)
+        population = Population(trees, thetas, rows, row_set)
         wave = Wave(positions, population, weights, held_out if (held_out != NO_SET).any() else None)
         if refusals:
             wave = _without(wave, refusals, batch)
@@ -108,17 +109,15 @@ def _without(wave: Wave, refusals: dict[int, Refusal], batch: Batch) -> Wave:
 
 def _cuts(batch: Batch, matrices: bool, most: int) -> list[range]:
     """A wave's words are its programs, optimizers' arrays, matrices and the items' own row lists."""
-    if len(batch.trees) == 1:
-        return [range(1)]
-    words = [len(tree.postfix) + len(theta) for tree, theta in zip(batch.trees, batch.thetas, strict=True)]
-    for position, theta in enumerate(batch.thetas if matrices else ()):
-        words[position] += (len(theta) + 1) * (8 * len(theta) + 800)
+    lengths = list(map(len, map(POSTFIX, batch.trees)))
+    if not (matrices or batch.splits) and 0 < sum(lengths) <= most - len(batch.thetas.values):
+        return [range(len(lengths))]
+    sizes = batch.thetas.lengths
+    words = sizes + np.array(lengths, np.int64) + matrices * (sizes + 1) * (8 * sizes + 800)
     for position, split in batch.splits.items():
         words[position] += listed_count(split.rows) + listed_count(split.held_out or ())
-    cuts, first, held = [], 0, 0
-    for position, needed in enumerate(words if sum(words) > most else ()):
-        if held and held + needed > most:
-            cuts.append(range(first, position))
-            first, held = position, 0
-        held += needed
-    return [*cuts, range(first, len(words))] if words else []
+    ends, cuts, first = offsets_of(words), [], 0
+    while first < len(words):
+        cuts.append(range(first, max(int(ends.searchsorted(ends[first] + most, "right")) - 1, first + 1)))
+        first = cuts[-1].stop
+    return cuts

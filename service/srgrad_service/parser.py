@@ -85,11 +85,14 @@ class Parser:
         unknown = [expressions[place] for place in places]
         context = self._context(setting, reading.lift, reading.reserved)
         parsed = parse_many(unknown, vocabulary, context)
-        self.texts.put_many(
-            ((text, shared), tree, _size(text, shared, tree))
+        made = {
+            (text, shared): tree
             for text, tree in zip(unknown, parsed, strict=True)
             if type(text) is str and type(tree) is Tree
-        )
+        }
+        self.texts.put_many(made, [_size(text, shared, tree) for (text, _), tree in made.items()])
+        if len(made) == len(expressions):
+            return list(made.values())
         rare = {
             at: (str(unknown[at]), shared, theta_length(places[at]))
             for at, tree in enumerate(parsed)

@@ -4,16 +4,18 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from srgrad_engine.backends.cost import reading_seconds
 from srgrad_engine.backends.cpu.threads import ThreadPool
+from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
+from srgrad_engine.errors import Refusal
 from srgrad_service.cores import borrow_cores
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.datasets.catalog import Catalog
@@ -36,6 +38,17 @@ _SWEEP_SECONDS = 60
 # Jobs count a worker as busy for so long after a request.
 _BUSY_SECONDS = 0.02
 _log = logging.getLogger(__name__)
+
+
+class _InHand(NamedTuple):
+    """What a request names and this process holds already: its dataset, and the `trees` of these `ids`."""
+
+    dataset: tuple[DatasetRecord, Table] | None
+    ids: list[str]
+    trees: list[Tree | Refusal]
+
+
+_NOTHING = _InHand(None, [], [])
 
 
 class Service:
@@ -104,38 +117,40 @@ class Service:
     ) -> Prepared:
         """The first of a request's two stages, which prepares the second. `size` is that of its body."""
         held, items = self.catalog.in_hand(dataset), unchecked_items(request)
+        ids = named_trees(items)
+        trees = self.trees.in_hand(dataset, ids)
         # Labels may have to be read from their file.
-        waits = (
-            not held
-            or bool(getattr(request, "labels", None))
-            or not self.trees.in_hand(dataset, named_trees(items))
-        )
+        waits = not held or trees is None or bool(vars(request).get("labels"))
         seconds = reading_seconds(len(items), size) + A_WAIT * waits
-        return Prepared(seconds, partial(self.prepare, dataset, held, operation, request, deadline, write))
+        found = _InHand(held, ids if trees else [], trees or [])
+        return Prepared(seconds, partial(self.prepare, dataset, operation, request, deadline, write, found))
 
     def prepare(
         self,
         dataset: str,
-        held: tuple[DatasetRecord, Table] | None,
         operation: Callable[[Context, Any], Prepared],
         request: object,
         deadline: Deadline,
         write: Callable[[Any], object] = encode,
+        held: _InHand = _NOTHING,
         placed: bool = False,
     ) -> Prepared:
         """Gives the second stage, which computes the reply and writes it.
 
         Only parsing tells that a text is a program. Then it gives this stage again, with their cost.
         """
-        record, table = held or (self.catalog.fetch(dataset), None)
-        find_trees = partial(self.trees.find, record)
+        record, table = held.dataset or (self.catalog.fetch(dataset), None)
+
+        def find_trees(ids: Sequence[str]) -> list[Tree | Refusal]:
+            return held.trees if ids == held.ids else self.trees.find(record, ids)
+
         context = Context(
             self.settings, self.parser, self.backends, find_trees, record, table, deadline, placed
         )
         try:
             prepared = operation(context, request)
         except NeedsPlacing as programs:
-            again = partial(self.prepare, dataset, held, operation, request, deadline, write, placed=True)
+            again = partial(self.prepare, dataset, operation, request, deadline, write, held, placed=True)
             return Prepared(programs.seconds, again, remote=context.remote)
         return prepared._replace(run=partial(self._answer, context, prepared.run, write))
 

@@ -4,10 +4,13 @@ What is stored is the canonical postfix list. It is read back through the parser
 id, so nothing damaged reaches a kernel; lowering it again takes less time than a trip to Redis.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 from srgrad_engine.compiler.tree import Tree
@@ -58,6 +61,9 @@ class _Held:
     renewed: float
 
 
+_TREE, _RENEWED = attrgetter("tree"), attrgetter("renewed")
+
+
 class TreeStore:
     """The trees that have been posted. Using one renews it in the store, later and off the request."""
 
@@ -81,21 +87,18 @@ class TreeStore:
         self._hold(key, Tree.of(tree.tape))
         return new
 
-    def in_hand(self, dataset: str, ids: Sequence[str]) -> bool:
-        """Whether finding these trees needs no store."""
-        oldest = time.monotonic() - self._idle
-        for id in ids:
-            held = self.held.peek((dataset, id))
-            if not held or held.renewed <= oldest:
-                return False
-        return True
+    def in_hand(self, dataset: str, ids: Sequence[str]) -> list[Tree | Refusal] | None:
+        """These trees, if none of them needs the store."""
+        keys = list(zip(repeat(dataset), ids))
+        found = self.held.peek_many(keys)
+        if not all(found) or min(map(_RENEWED, found), default=math.inf) < time.monotonic() - self._slack:
+            return None
+        self.held.use_many(keys)
+        return list(map(_TREE, found))
 
     def find(self, dataset: DatasetRecord, ids: Sequence[str]) -> list[Tree | Refusal]:
         keys, recent = [(dataset.id, id) for id in ids], time.monotonic() - self._slack
         found = self.held.get_many(keys)
-        trees: list[Tree | Refusal] = [held.tree for held in found if held and held.renewed >= recent]
-        if len(trees) == len(keys):
-            return trees
         stale = {
             key: held for key, held in zip(keys, found, strict=True) if not held or held.renewed < recent
         }

@@ -68,6 +68,24 @@ def test_the_kernels_read_the_static_columns_that_the_cache_counts(table):
     assert bits(runtime, table, model) != first
 
 
+def test_the_pooled_columns_of_two_small_tables(models):
+    tables, runtime = [table_of(dataset(rows)) for rows in (3001, 5003)], Runtime(Budgets(fused=0))
+    expected = [bits(plain_runtime(), table, models) for table in tables]
+    for turn in [0] * 9 + [1] * 6 + [0, 1] * 6 + [0] * 9:
+        assert bits(runtime, tables[turn], models) == expected[turn]
+    pool = runtime.pools.of(tables[0])
+    pool.addresses[:] = tables[0].matrix.ctypes.data
+    assert bits(runtime, tables[0], models) != expected[0]
+
+
+def test_a_full_pool_leaves_the_rest_to_be_computed():
+    table, runtime = table_of(dataset(19_000)), Runtime(Budgets(fused=0))
+    many = [model_of(table, f"t0*sin({n}*x0) + exp(x1/{n})", [2.0]) for n in range(1, 60)]
+    expected = bits(plain_runtime(), table, many)
+    assert all(bits(runtime, table, many) == expected for _ in range(5))
+    assert 3 << 20 < runtime.pools.pools.size <= 4 << 20
+
+
 def test_the_loss_is_the_same_without_its_gradient(table, models, expected):
     assert [row[-1] for row in bits(Runtime(), table, models, gradient=False)] == [
         row[-1] for row in expected

@@ -169,7 +169,7 @@ def test_a_damaged_stored_tree_is_never_run(tmp_path, redis):
 
 def test_a_damaged_kernel_cache_is_compiled_again(tmp_path):
     copy = shutil.copytree(cache_folder(), tmp_path / "cache" / cache_folder().name)
-    kernel = f"finish_each-{source_digest('srgrad_engine.losses.reduction')}"
+    kernel = f"_finish_each-{source_digest('srgrad_engine.losses.reduction')}"
     # Each installation that has used this cache has a file of its own.
     for code in (copy / kernel).rglob("*.nbc"):
         code.write_bytes(code.read_bytes()[:300] + bytes(2000) + code.read_bytes()[2300:])

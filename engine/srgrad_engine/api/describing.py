@@ -101,7 +101,7 @@ def banded_predictions(
 
 def report_size(batch: Batch, asked: Uncertainty) -> tuple[int, int]:
     """The passes and the numbers of its reports."""
-    sizes = [len(theta) for theta in batch.thetas]
+    sizes = batch.thetas.lengths.tolist()
     passes = 10 + cost.HESSIAN_PRODUCT_PASSES * max(written_sizes(batch), default=0)
     refits = {"profile": 2 * _USUAL_REFITS * max(sizes, default=0), "bootstrap": asked.resamples}
     passes += cost.fit_passes(_USUAL_STEPS, refits.get(asked.method, 0))

@@ -62,5 +62,5 @@ def evaluations(
     passes = cost.EXPLAINING_PASSES if explained else cost.GRADIENT_PASSES if gradient else cost.VALUE_PASSES
     if scale:
         passes += cost.fit_passes(20 * loss.formula.curved, 1)
-    numbers = len(batch.trees) + gradient * sum(map(len, batch.thetas))
+    numbers = len(batch.trees) + gradient * len(batch.thetas.values)
     return work_of(batch, loss, passes, numbers, answer, scale)

@@ -65,7 +65,7 @@ class FitOptions(NamedTuple):
         passes += cost.fit_passes(self.settings.max_iterations, 1 + self.restarts_for(bool(batch.guessed)))
         if self.is_global(bool(batch.guessed)):
             passes += USUAL_PASSES * SAMPLED_ROWS // max(len(batch.split.rows), SAMPLED_ROWS)
-        return passes, numbers + (2 + self.gradient) * sum(map(len, batch.thetas))
+        return passes, numbers + (2 + self.gradient) * len(batch.thetas.values)
 
 
 class Fits(NamedTuple):

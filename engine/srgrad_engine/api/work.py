@@ -30,7 +30,7 @@ class Work(Generic[Result]):
     rows: int
     refusals: dict[int, Refusal]
     run: Callable[[Backend], Iterator[tuple[Sequence[int], Result]]]
-    """Gives, a wave at a time, the places of some items and their results as columns."""
+    """Gives, a wave at a time, the places of some items, in order, and their results as columns."""
 
 
 def work_of(
@@ -69,8 +69,11 @@ def work_of(
 
 
 def written_sizes(batch: Batch) -> list[int]:
-    pairs = zip(batch.trees, batch.thetas, strict=True)
-    return [len(theta) - tree.spread.extra if tree.spread else len(theta) for tree, theta in pairs]
+    sizes: list[int] = batch.thetas.lengths.tolist()
+    if not batch.cells:
+        return sizes
+    pairs = zip(batch.trees, sizes, strict=True)
+    return [size - tree.spread.extra if tree.spread else size for tree, size in pairs]
 
 
 def _row_counts(batch: Batch) -> int | list[int]:

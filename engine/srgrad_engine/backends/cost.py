@@ -1,10 +1,10 @@
 """The one estimate of the time and memory of work. It chooses a queue, threads and a job's chunks."""
 
 from collections.abc import Sequence
-from itertools import repeat
+from operator import mul
 
 from srgrad_engine.backends.base import WAVE_WORDS
-from srgrad_engine.compiler.tree import NODE_BYTES, Tree
+from srgrad_engine.compiler.tree import COST, NODE_BYTES, POSTFIX, Tree
 from srgrad_engine.losses.loss import Head
 
 # Costs are in cycles for eight rows, on a core of about 3 GHz.
@@ -42,11 +42,12 @@ def fit_passes(max_iterations: int, starts: int) -> int:
 
 def running_seconds(trees: Sequence[Tree], rows: int | Sequence[int], head: Head, passes: float) -> float:
     """One core's time for so many passes of each tree over its rows, whose count they may share."""
-    size = cycles = 0
-    for tree, count in zip(trees, repeat(rows) if isinstance(rows, int) else rows, strict=False):
-        size += len(tree.postfix)
-        cycles += (tree.cost * head.growth + head.cost) * count
-    nodes = size // NODE_BYTES
+    if isinstance(rows, int):
+        own, visited = rows * sum(map(COST, trees)), rows * len(trees)
+    else:
+        own, visited = sum(map(mul, map(COST, trees), rows)), sum(rows)
+    cycles = own * head.growth + visited * head.cost
+    nodes = sum(map(len, map(POSTFIX, trees))) // NODE_BYTES
     return (
         len(trees) * _SECONDS_AN_ITEM + nodes * _SECONDS_A_NODE + passes * cycles * _SECONDS_A_CYCLE_AND_ROW
     )

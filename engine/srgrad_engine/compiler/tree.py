@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,10 @@ class Tree(NamedTuple):
     def id(self) -> str:
         """A hash of the structure. Users store these, so it never changes."""
         return blake2b(self.postfix, digest_size=16).hexdigest()
+
+
+# For `map`, which takes a field of many trees faster than a comprehension does.
+POSTFIX, PARAMETERS, COST, SPREAD = map(attrgetter, ("postfix", "parameters", "cost", "spread"))
 
 
 def cost_of(tape: Tape, model: int = 0) -> int:

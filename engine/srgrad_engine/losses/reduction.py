@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from srgrad_engine.arrays import Flags, Floats, Ints
-from srgrad_engine.native.jit import FLOATS, INT, INTS, inner_on_views, kernel
+from srgrad_engine.native.jit import FLAGS, FLOATS, INT, INTS, inner_on_views, kernel
 from srgrad_engine.native.views import all_finite, vector_in
 
 # S;  S/W;  sqrt(S/W);  (W/2)·(ln(2π·S/W) + 1), the Gaussian likelihood at its best variance.
@@ -31,14 +31,18 @@ def finish(reduction: int, weight: float, result: Floats) -> None:
     result[-1] = loss if np.isfinite(total) else np.nan
 
 
-@kernel(INT, FLOATS, FLOATS, INTS)
-def finish_each(reduction: int, weights: Floats, results: Floats, offsets: Ints) -> Flags:
-    """`finish` results that lie end to end; says which are wholly finite."""
-    finite = np.empty(len(weights), np.bool_)
+@kernel(INT, FLOATS, FLOATS, INTS, FLAGS)
+def _finish_each(reduction: int, weights: Floats, results: Floats, offsets: Ints, finite: Flags) -> None:
     for item in range(len(weights)):
         result = vector_in(results, offsets[item], offsets[item + 1] - offsets[item])
         finish(reduction, weights[item], result)
         finite[item] = all_finite(result)
+
+
+def finish_each(reduction: int, weights: Floats, results: Floats, offsets: Ints) -> Flags:
+    """`finish` results that lie end to end; says which are wholly finite."""
+    finite = np.empty(len(weights), np.bool_)
+    _finish_each(reduction, weights, results, offsets, finite)
     return finite
 
 

@@ -24,7 +24,8 @@ from srgrad_service.settings import Settings
 
 Result = TypeVar("Result")
 
-_TINY_SECONDS, _LIGHT_SECONDS = 0.001, 0.05
+# Going to a thread and back takes up to 0.3 ms, so work must be ten times as long to be worth it.
+_TINY_SECONDS, _LIGHT_SECONDS = 0.003, 0.05
 _LEAST_THREADS = 4
 # Less than this is not counted: the number of threads bounds it.
 _LITTLE_MEMORY = 1 << 20

@@ -106,9 +106,7 @@ def add_dataset_routes(app: FastAPI, service: Service, queues: Queues) -> None:
         tags=["compute"],
     )
     async def get_tree(dataset: DatasetId, tree: TreeId) -> Response:
-        reply = await queues.light.run(
-            lambda: service.prepare(dataset, None, read_tree, tree, Deadline()).run()
-        )
+        reply = await queues.light.run(lambda: service.prepare(dataset, read_tree, tree, Deadline()).run())
         return Response(reply, media_type=_JSON)
 
     @app.get(
@@ -120,7 +118,7 @@ def add_dataset_routes(app: FastAPI, service: Service, queues: Queues) -> None:
     async def get_category(request: Request, dataset: DatasetId, name: CategoryName) -> Response:
         await request.receive()
         deadline = Deadline(settings.timeout)
-        first = Prepared(A_WAIT, partial(service.prepare, dataset, None, read_category, name, deadline))
+        first = Prepared(A_WAIT, partial(service.prepare, dataset, read_category, name, deadline))
         reply = await queues.run(first, deadline, request.receive)
         return Response(reply, media_type=_JSON)
 

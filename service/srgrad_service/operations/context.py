@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 _BYTES_A_NUMBER = 25
 # Stands for a wait of unknown length. It is more than the event loop is allowed, so nothing waits there.
-A_WAIT = 0.002
+A_WAIT = 0.004
 
 
 class Prepared(NamedTuple):
@@ -115,16 +115,21 @@ class Context:
                 if table
                 else self.backends.open(self.dataset, self.deadline, self.declined)
             )
-            results: dict[int, Any] = {}
-            for places, found in work.run(backend):
-                results.update(zip(places, replies(found), strict=True))
+            places: list[int] = []
+            results: list[Any] = []
+            for some, found in work.run(backend):
+                places += some
+                results += replies(found)
             self.rows_evaluated += work.rows
             if not batched:
                 if work.refusals:
                     raise work.refusals.pop(0)
                 return results[0]
-            results.update({place: failure(refusal) for place, refusal in work.refusals.items()})
-            return {"results": [results[place] for place in range(len(results))]}
+            if work.refusals:
+                by_place = dict(zip(places, results, strict=True))
+                by_place |= {place: failure(refusal) for place, refusal in work.refusals.items()}
+                results = [by_place[place] for place in range(len(by_place))]
+            return {"results": results}
 
         opening = (
             0

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from itertools import repeat
+from typing import Any, NamedTuple
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
-from typing_extensions import TypedDict
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.errors import InvalidRequest, Refusal
@@ -17,17 +17,20 @@ from srgrad_service.parser import Reading
 from srgrad_service.wire.requests import Batch, Expression, Item, Many, Names, Notation, Options, Vector
 
 
-@with_config(ConfigDict(extra="forbid", strict=True))
-class _PlainItem(TypedDict, total=False):
-    """An item with nothing of its own but a model and a theta. A list of these is checked in one call."""
+class _Columns(NamedTuple):
+    """The fields of a request's items. `own` has the items that may have further ones, by place."""
 
-    expression: Expression | None
-    tree: str | None
-    theta: Vector | None
+    expressions: list[Any]
+    ids: list[Any]
+    thetas: list[Any]
+    own: dict[int, Item]
 
 
-_PLAIN_ITEMS: TypeAdapter[list[Any]] = TypeAdapter(Many[_PlainItem])
-_REFUSED: Mapping[str, Any] = {}
+# A plain item has nothing of its own but a model and a theta. A batch of these is checked in one call.
+_PLAIN_FIELDS = "expression", "tree", "theta"
+_PLAIN_COLUMNS = TypeAdapter(
+    tuple[Many[Expression | None], Many[str | None], Many[Vector | None]], config=ConfigDict(strict=True)
+)
 
 
 def unchecked_items(request: object) -> Sequence[Any]:
@@ -51,17 +54,17 @@ def reading_for(notation: Notation, own: Names, loss: Loss | None) -> Reading:
 
 
 def items_of(context: Context, request: Options, loss: Loss | None) -> Items:
-    own: dict[int, Item] = {}
-    trees: dict[int, Tree | Refusal] = {}
-    fields = _checked(request, own, trees) if isinstance(request, Batch) else [vars(request)]
-    ids = [item.get("tree") for item in fields if item.get("expression") is None]
-    by_id_alone = len(ids) == len(fields) and None not in ids
+    refusals: dict[int, Refusal] = {}
+    if isinstance(request, Batch):
+        columns = _plain(request.items) or _checked(request, refusals)
+        scopes = {place: _scope(item) for place, item in columns.own.items()}
+    else:
+        assert isinstance(request, Item)
+        columns, scopes = _Columns([request.expression], [request.tree], [request.theta], {0: request}), {}
     return Items(
-        context.find_trees(cast("list[str]", ids))
-        if by_id_alone
-        else _trees(context, request, loss, fields, own, trees),
-        [item.get("theta") for item in fields],
-        {place: _scope(item) for place, item in own.items()} if own else {},
+        _trees(context, request, loss, columns, refusals),
+        columns.thetas,
+        scopes,
         _scope(request),
         context.dataset.rows,
         context.settings.max_parameters,
@@ -69,63 +72,71 @@ def items_of(context: Context, request: Options, loss: Loss | None) -> Items:
     )
 
 
-def _trees(
-    context: Context,
-    request: Options,
-    loss: Loss | None,
-    fields: Sequence[Mapping[str, Any]],
-    own: Mapping[int, Item],
-    trees: dict[int, Tree | Refusal],
-) -> list[Tree | Refusal]:
-    """`trees` already has the items that were refused. Texts that are read alike are parsed together."""
-    shared = reading_for(request, request, loss)
-    by_id: dict[int, str] = {}
-    by_reading: dict[Reading, dict[int, Expression]] = {shared: {}}
-    plain = by_reading[shared]
-    for place, item in enumerate(fields):
-        expression, id = item.get("expression"), item.get("tree")
-        if (expression is None) == (id is None):
-            trees.setdefault(place, InvalidRequest("give exactly one of `expression` and `tree`"))
-        elif expression is None:
-            by_id[place] = cast(str, id)
-        elif place in own:
-            by_reading.setdefault(reading_for(request, own[place], loss), {})[place] = expression
-        else:
-            plain[place] = expression
-    if by_id:
-        trees.update(zip(by_id, context.find_trees(list(by_id.values())), strict=True))
-    for reading, expressions in by_reading.items():
-        if expressions:
-            lengths = partial(_theta_length, fields, list(expressions), loss)
-            parsed = context.parser.trees(context.setting, list(expressions.values()), reading, lengths)
-            trees.update(zip(expressions, parsed, strict=True))
-    return [trees[place] for place in range(len(fields))]
-
-
-def _theta_length(
-    fields: Sequence[Mapping[str, Any]], places: Sequence[int], loss: Loss | None, at: int
-) -> int | None:
-    """Of an item's theta, without the entries that the loss takes at its end."""
-    item = fields[places[at]]
-    theta = item["thetas"][0] if item.get("thetas") else item.get("theta")
-    return None if theta is None else max(len(theta) - (loss.head.trailing if loss else 0), 0)
-
-
-def _scope(body: Item | Options) -> Scope:
-    return Scope._make(map(vars(body).get, Scope._fields))
-
-
-def _checked(
-    request: Batch, own: dict[int, Item], refusals: dict[int, Tree | Refusal]
-) -> Sequence[Mapping[str, Any]]:
-    """Each item's fields. Unless all are plain, each also goes into `own` or into `refusals`."""
+def _plain(items: list[Any]) -> _Columns | None:
+    """None unless all the items are plain and valid."""
     try:
-        return _PLAIN_ITEMS.validate_python(request.items)
-    except ValidationError:
-        pass
+        columns = [list(map(dict.get, items, repeat(name))) for name in _PLAIN_FIELDS]
+        if not set().union(*items).issubset(_PLAIN_FIELDS):
+            return None
+        return _Columns(*_PLAIN_COLUMNS.validate_python(tuple(columns)), {})
+    except (TypeError, ValidationError):
+        return None
+
+
+def _checked(request: Batch, refusals: dict[int, Refusal]) -> _Columns:
+    """Checks the items one by one. One that goes into `refusals` has no fields."""
+    own: dict[int, Item] = {}
     for place, item in enumerate(request.items):
         try:
             own[place] = validated(request.item_kind, item)
         except Refusal as refusal:
             refusals[place] = refusal.with_traceback(None)
-    return [vars(own[place]) if place in own else _REFUSED for place in range(len(request.items))]
+    items = list(map(own.get, range(len(request.items))))
+    expressions, ids, thetas = ([getattr(item, name, None) for item in items] for name in _PLAIN_FIELDS)
+    return _Columns(expressions, ids, thetas, own)
+
+
+def _trees(
+    context: Context, request: Options, loss: Loss | None, columns: _Columns, refusals: Mapping[int, Refusal]
+) -> list[Tree | Refusal]:
+    """Texts that are read alike are parsed together."""
+    expressions, ids, _, own = columns
+    if expressions.count(None) == len(ids) and all(ids):
+        return context.find_trees(ids)
+
+    def parsed(reading: Reading, places: Sequence[int]) -> list[Tree | Refusal]:
+        texts = list(map(expressions.__getitem__, places))
+        return context.parser.trees(
+            context.setting, texts, reading, partial(_theta_length, columns, places, loss)
+        )
+
+    shared = reading_for(request, request, loss)
+    if ids.count(None) == len(ids) and all(expressions) and not own:
+        return parsed(shared, range(len(ids)))
+    trees: dict[int, Tree | Refusal] = dict(refusals)
+    by_id: dict[int, str] = {}
+    by_reading: dict[Reading, list[int]] = {}
+    for place, (expression, id) in enumerate(zip(expressions, ids, strict=True)):
+        if (expression is None) == (id is None):
+            trees.setdefault(place, InvalidRequest("give exactly one of `expression` and `tree`"))
+        elif expression is None:
+            by_id[place] = id
+        else:
+            reading = reading_for(request, own[place], loss) if place in own else shared
+            by_reading.setdefault(reading, []).append(place)
+    if by_id:
+        trees.update(zip(by_id, context.find_trees(list(by_id.values())), strict=True))
+    for reading, places in by_reading.items():
+        trees.update(zip(places, parsed(reading, places), strict=True))
+    return [trees[place] for place in range(len(ids))]
+
+
+def _theta_length(columns: _Columns, places: Sequence[int], loss: Loss | None, at: int) -> int | None:
+    """Of an item's theta, without the entries that the loss takes at its end."""
+    starts = getattr(columns.own.get(places[at]), "thetas", None)
+    theta = starts[0] if starts else columns.thetas[places[at]]
+    return None if theta is None else max(len(theta) - (loss.head.trailing if loss else 0), 0)
+
+
+def _scope(body: Item | Options) -> Scope:
+    return Scope._make(map(vars(body).get, Scope._fields))

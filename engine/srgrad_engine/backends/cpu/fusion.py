@@ -31,17 +31,14 @@ class Fusion:
         self._room = threading.Semaphore(_MOST_WAITING)
         self._keys = itertools.count(1)
 
-    def loops_for(self, programs: list[Program], rows: list[int]) -> dict[int, FusedLoop]:
-        """By place, the loops that exist. For the other programs, their rows count towards making one."""
-        loops = {}
-        for place, program in enumerate(programs):
-            if program.loop_key and (loop := self.loops.get(program.loop_key)):
-                loops[place] = loop
-                continue
-            program.rows_run += rows[place]
-            if program.rows_run >= ROWS_TO_REPAY:
-                self._order(program)
-        return loops
+    def review(self, program: Program, rows: int) -> FusedLoop | None:
+        """The program's loop. If it has none, so many more rows count towards making one."""
+        if program.loop_key and (loop := self.loops.get(program.loop_key)):
+            return loop
+        program.rows_run += rows
+        if program.rows_run >= ROWS_TO_REPAY:
+            self._order(program)
+        return None
 
     def _order(self, program: Program) -> None:
         if program.fast.item(layout.ROW_COST) > _LONGEST or self.loops.budget < BYTES_A_LOOP:
@@ -56,6 +53,7 @@ class Fusion:
             self.loops.put(key, FusedLoop(program.fast), BYTES_A_LOOP)
             # If the loop is evicted, the program has to earn it again.
             program.loop_key, program.rows_run = key, 0
+            program.usage["fused"] = True
         finally:
             self._room.release()
 

@@ -1,21 +1,21 @@
 """Register programs in memory, and the cache that compiles those that it lacks a batch at a time."""
 
-import struct
 import threading
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
-from itertools import pairwise
+from itertools import compress, pairwise, repeat
+from operator import not_
 from typing import TypeAlias, cast
 
 import numpy as np
 
-from srgrad_engine.arrays import Ints
+from srgrad_engine.arrays import Ints, Record
 from srgrad_engine.backends.base import STORE, SUM, Query
-from srgrad_engine.backends.cpu.memory import address_of
-from srgrad_engine.backends.cpu.task import TASK
+from srgrad_engine.backends.cpu.task import USAGE
 from srgrad_engine.compiler import layout, pipeline
 from srgrad_engine.compiler.graph import ADD, MUL
-from srgrad_engine.compiler.tree import NODE_BYTES, flat_tapes
+from srgrad_engine.compiler.tree import NODE_BYTES, POSTFIX, flat_tapes
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.lru import Lru
 from srgrad_engine.operators.table import ARITIES
@@ -23,8 +23,10 @@ from srgrad_engine.population import Population
 
 # The kind of program, a tree's postfix, and the length of theta where that matters.
 Key: TypeAlias = tuple[bytes, bytes, int]
+# A register program's words. Such an array is cut from another ten times as fast as one of NumPy's.
+Code: TypeAlias = "array[int]"
 
-_PROGRAMS_IN_A_TASK = struct.Struct(f"qq{TASK.itemsize - 16}x")
+_UNUSED, _CAREFUL = array("q", bytes(USAGE.itemsize)), 0
 _ENTRY_BYTES = 1000
 # The deadline is checked after compiling so many nodes.
 _NODES_AT_ONCE = 100_000
@@ -39,30 +41,50 @@ def section(program: Ints, which: int) -> list[list[int]]:
 
 
 class Program:
-    """The code that answers one kind of query on one tree. `task` is a TASK that holds its addresses.
+    """The code that answers one kind of query on one tree.
 
-    Few trees ever need their careful program, so it is compiled when a kernel first asks for it. `rows_run`
-    and `loop_key` are kept for `Fusion`.
+    At its `address` lies a USAGE, and then its fast form. Few trees ever need their careful form, so that is
+    compiled when a kernel first asks for it. `rows_run` and `loop_key` are kept for `Fusion`.
     """
 
-    __slots__ = ("_static_keys", "careful", "fast", "key", "loop_key", "rows_run", "task")
+    __slots__ = ("_careful", "_static_keys", "_words", "address", "key", "loop_key", "rows_run")
 
-    def __init__(self, key: Key, fast: Ints, is_careful: bool) -> None:
-        self.key, self.fast, self.careful = key, fast, fast if is_careful else None
-        address = address_of(fast)
-        self.task = _PROGRAMS_IN_A_TASK.pack(address, address * is_careful)
-        self.rows_run, self.loop_key = 0.0, 0
+    def __init__(self, key: Key, code: Code, is_careful: bool) -> None:
+        self.key = key
+        self._words = words = _UNUSED + code
+        self.address = words.buffer_info()[0]
+        words[_CAREFUL] = (self.address + USAGE.itemsize) * is_careful
+        self.rows_run = 0.0
+        self.loop_key = 0
         self._static_keys: list[bytes] | None = None
+
+    @property
+    def fast(self) -> Ints:
+        return np.frombuffer(self._words, np.int64, offset=USAGE.itemsize).reshape(-1, layout.WIDTH)
+
+    @property
+    def usage(self) -> Record:
+        return np.frombuffer(self._words, USAGE, 1)[0]
+
+    @property
+    def careful_address(self) -> int:
+        """0 until there is a careful form."""
+        return self._words[_CAREFUL]
+
+    def complete(self, careful: Code) -> None:
+        with _completing:
+            # Code that another thread has put here meanwhile may be running, so it stays.
+            if not self.careful_address:
+                self._careful, self._words[_CAREFUL] = careful, careful.buffer_info()[0]
 
     def static_keys(self) -> list[bytes]:
         """A hash of the subexpression of each static column, the same in whichever tree it occurs."""
         if self._static_keys is None:
             keys: dict[int, bytes] = {}
-            statics = section(self.fast, layout.STATICS)
+            fast = self.fast
+            statics = section(fast, layout.STATICS)
             parts = layout.SCALAR_INPUTS, layout.COLUMNS, layout.SCALAR_CODE, layout.STATIC_CODE
-            for code, slot, *operands in (
-                row for part in parts if statics for row in section(self.fast, part)
-            ):
+            for code, slot, *operands in (row for part in parts if statics for row in section(fast, part)):
                 hashes = [keys[operand] for operand in operands[: ARITIES[code]]] or [b"%d" % operands[0]]
                 if code in (ADD, MUL):
                     hashes.sort()
@@ -75,24 +97,26 @@ def has_fast_form(query: Query) -> bool:
     return query.mode != STORE and query.derivatives in (pipeline.VALUE_ONLY, pipeline.BY_THETA)
 
 
-def _compiled(keys: Sequence[Key], query: Query, careful: bool, deadline: Deadline) -> list[Ints]:
-    programs: list[Ints] = []
+def _compiled(keys: Sequence[Key], query: Query, careful: bool, deadline: Deadline) -> list[Code]:
+    programs: list[Code] = []
     head = query.head
-    step = max(_NODES_AT_ONCE * NODE_BYTES // max(len(key[1]) for key in keys), 1)
+    _, postfixes, sizes = zip(*keys, strict=True)
+    step = max(_NODES_AT_ONCE * NODE_BYTES // max(map(len, postfixes)), 1)
     for first in range(0, len(keys), step):
         deadline.check()
-        _, postfixes, sizes = zip(*keys[first : first + step], strict=True)
-        tapes, offsets = flat_tapes(postfixes)
+        tapes, offsets = flat_tapes(postfixes[first : first + step])
         rows, ends = pipeline.compile_programs(
             tapes,
             offsets,
-            np.array(sizes),
+            np.array(sizes[first : first + step]),
             head.tape,
             query.derivatives,
             query.mode == SUM,
             careful,
         )
-        programs += [rows[begin:end].copy() for begin, end in pairwise(ends.tolist())]
+        words = array("q")
+        words.frombytes(rows[: ends[-1]].data.cast("B"))
+        programs += [words[begin:end] for begin, end in pairwise((layout.WIDTH * ends).tolist())]
     return programs
 
 
@@ -105,34 +129,33 @@ class ProgramCache:
     def programs_for(self, population: Population, query: Query, deadline: Deadline) -> list[Program]:
         fast = has_fast_form(query)
         kind = query.head.key + bytes((query.derivatives, query.mode == SUM, fast))
+        sizes: Iterable[int] = repeat(0)
         if query.derivatives in _SECOND_ORDER or query.head.trailing:
-            sizes = population.thetas.lengths // (2 if query.derivatives == pipeline.ALONG_DIRECTION else 1)
-            keys = [(kind, tree.postfix, n) for tree, n in zip(population.trees, sizes.tolist(), strict=True)]
-        else:
-            keys = [(kind, tree.postfix, 0) for tree in population.trees]
+            halved = query.derivatives == pipeline.ALONG_DIRECTION
+            sizes = (population.thetas.lengths // (1 + halved)).tolist()
+        keys = list(zip(repeat(kind), map(POSTFIX, population.trees), sizes))
         found = self.programs.get_many(keys)
         if all(found):
             return cast(list[Program], found)
-        missing = list({key: None for key, program in zip(keys, found, strict=True) if not program})
+        missing = list(dict.fromkeys(compress(keys, map(not_, found))))
         is_careful = not fast or query.derivatives == pipeline.VALUE_ONLY
         codes = _compiled(missing, query, not fast, deadline)
-        made = {key: Program(key, code, is_careful) for key, code in zip(missing, codes, strict=True)}
+        programs = list(map(Program, missing, codes, repeat(is_careful)))
+        made = dict(zip(missing, programs, strict=True))
         # An entry's size has room for its careful program.
-        self.programs.put_many(
-            (key, program, _ENTRY_BYTES + len(key[1]) + 3 * program.fast.nbytes)
-            for key, program in made.items()
-        )
+        room = [
+            _ENTRY_BYTES + len(key[1]) + 3 * 8 * len(code) for key, code in zip(missing, codes, strict=True)
+        ]
+        self.programs.put_many(made, room)
+        if len(programs) == len(keys):
+            return programs
         return [program or made[key] for key, program in zip(keys, found, strict=True)]
 
 
 def add_careful_forms(programs: Sequence[Program], query: Query, deadline: Deadline) -> list[int]:
     """Compile the careful code of those that lack it; gives the address of each one's."""
-    if lacking := [program for program in set(programs) if program.careful is None]:
+    if lacking := [program for program in set(programs) if not program.careful_address]:
         codes = _compiled([program.key for program in lacking], query, True, deadline)
-        with _completing:
-            for program, code in zip(lacking, codes, strict=True):
-                # Code that another thread has put there meanwhile may be running, so it stays.
-                if program.careful is None:
-                    program.careful = code
-                    program.task = _PROGRAMS_IN_A_TASK.pack(address_of(program.fast), address_of(code))
-    return [address_of(cast(Ints, program.careful)) for program in programs]
+        for program, code in zip(lacking, codes, strict=True):
+            program.complete(code)
+    return [program.careful_address for program in programs]

@@ -30,6 +30,16 @@ class StaticColumn:
         return cls(memory, -(-address_of(memory) // _CACHE_LINE) * _CACHE_LINE)
 
 
+def computed_columns(table: Table, count: int, task: Records, theta: Floats) -> list[StaticColumn]:
+    """The static columns of a task's program, of which there are `count`. None if its deadline passes."""
+    columns = [StaticColumn.empty(table.rows) for _ in range(count)]
+    addresses, whole = np.array([column.address for column in columns]), task.copy()
+    whole["listed"] = whole["first"] = 0
+    whole["count"] = table.rows
+    whole["statics"] = address_of(addresses)
+    return columns if fill_statics(whole, theta) else []
+
+
 class StaticCache:
     """The static columns of all tables.
 
@@ -63,7 +73,7 @@ class StaticSupply:
                 key for key, column in zip(keys, found, strict=True) if not column and not wanted.peek(key)
             ]
             if new and not many_passes:
-                return wanted.put_many((key, True, _ENTRY_BYTES) for key in new)
+                return wanted.put_many(dict.fromkeys(new, True), [_ENTRY_BYTES] * len(set(new)))
             columns = self._computed(len(keys), task, theta)
             for key, column in zip(keys, columns, strict=False):
                 self._cache.columns.put(key, column, column.memory.nbytes + _ENTRY_BYTES)
@@ -81,9 +91,4 @@ class StaticSupply:
         table = self._table
         if 2 * task["count"].item() < table.rows or count * table.matrix.strides[0] > self._room:
             return []
-        columns = [StaticColumn.empty(table.rows) for _ in range(count)]
-        whole = task.copy()
-        whole["first"] = 0
-        whole["count"] = table.rows
-        whole["statics"] = self._listed(columns, 0)
-        return columns if fill_statics(whole, theta) else []
+        return computed_columns(table, count, task, theta)

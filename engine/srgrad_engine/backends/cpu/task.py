@@ -3,7 +3,7 @@
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Record, Records
-from srgrad_engine.backends.cpu.memory import address_in, floats_at, now
+from srgrad_engine.backends.cpu.memory import address_at, address_in, floats_at, now, record_at
 from srgrad_engine.data.rows import SPAN
 from srgrad_engine.errors import DeadlineExceeded
 from srgrad_engine.native.jit import (
@@ -42,6 +42,16 @@ TASK = structure(
     outcome=np.int64,
 )
 TASKS = records(TASK)
+# What changes as a program is used. Threads share it without a lock, so no field depends on another.
+USAGE = structure(
+    careful=ADDRESS,
+    # The rows that it has run over since its last review, and whether it has had a fused loop.
+    rows=np.int64,
+    fused=np.int64,
+    # Where a `StaticPool` lists its static columns, by a number that no other pool has.
+    pooled=np.int64,
+)
+_USAGE_BYTES = USAGE.itemsize
 
 # The outcomes, the worst first. A callback that raises, which only lack of memory causes, returns 0.
 FAILED, EXPIRED, NEEDS_CAREFUL, DONE = range(4)
@@ -64,9 +74,10 @@ def expired(task: Record) -> bool:
     return bool(now() > floats_at(task.deadline, 1)[0])
 
 
-@kernel(TASKS, READ_ONLY_MATRIX, records(SPAN), INTS, INTS, INTS, INT, INT, FLOATS)
-def assign_rows(
+@kernel(TASKS, INTS, READ_ONLY_MATRIX, records(SPAN), INTS, INTS, INTS, INT, INT, FLOATS)
+def fill_tasks(
     tasks: Records,
+    programs: Ints,
     matrix: Floats,
     spans: Records,
     numbers: Ints,
@@ -75,10 +86,13 @@ def assign_rows(
     mode: int,
     interpreter: int,
     deadline: Floats,
-) -> None:
-    """Fill in tasks that so far hold only their programs."""
+) -> int:
+    """`programs` has an address for each run of tasks that share one. Gives the most rows that any has."""
+    longest = 0
     for item in range(len(tasks)):
         task, span = tasks[item], spans[row_set[item]]
+        program = programs[item // (len(tasks) // len(programs))]
+        task.fast, task.careful = program + _USAGE_BYTES, record_at(program, USAGE).careful
         task.columns, task.column_bytes = address_in(matrix), matrix.strides[0]
         task.listed = address_in(numbers) + 8 * span.first if span.listed else 0
         task.first = span.first
@@ -86,3 +100,26 @@ def assign_rows(
         task.width = widths[item]
         task.mode = mode
         task.interpreter, task.deadline = interpreter, address_in(deadline)
+        longest = max(longest, task.count)
+    return longest
+
+
+@kernel(TASKS, INT, INT, INT, INTS, INTS)
+def count_use(tasks: Records, passes: int, enough: int, first_pooled: int, pooled: Ints, due: Ints) -> int:
+    """Count the tasks' rows for their programs, and give them the static columns that are `pooled`.
+
+    A program is due for review if it has a fused loop or `enough` rows. Those rows then move to its place in
+    `due`. Gives how many are.
+    """
+    copies, count = len(tasks) // max(len(due), 1), 0
+    for item in range(len(tasks)):
+        task = tasks[item]
+        usage = record_at(task.fast - _USAGE_BYTES, USAGE)
+        place = usage.pooled - first_pooled
+        if 0 <= place < len(pooled) and not task.listed and task.first == 0:
+            task.statics = address_at(pooled, place)
+        usage.rows += passes * task.count
+        if item % copies == copies - 1 and (usage.fused or usage.rows >= enough):
+            due[item // copies], usage.rows = max(usage.rows, 1), 0
+            count += 1
+    return count

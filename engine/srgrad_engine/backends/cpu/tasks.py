@@ -1,14 +1,17 @@
 """From a population and a query to the tasks that kernels run."""
 
+from operator import attrgetter
+
 import numpy as np
 
-from srgrad_engine.arrays import Ints
+from srgrad_engine.arrays import Ints, Records
 from srgrad_engine.backends.base import SUM, Query
+from srgrad_engine.backends.cpu import fusion
 from srgrad_engine.backends.cpu.interpreter import INTERPRET
 from srgrad_engine.backends.cpu.programs import add_careful_forms, has_fast_form
 from srgrad_engine.backends.cpu.runtime import Runtime
 from srgrad_engine.backends.cpu.static_cache import ROWS_TO_LOOK_UP, StaticSupply
-from srgrad_engine.backends.cpu.task import CHUNK, TASK, assign_rows
+from srgrad_engine.backends.cpu.task import CHUNK, TASK, count_use, fill_tasks
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.population import Population
@@ -38,10 +41,10 @@ class Tasks:
         self._programs = runtime.programs.programs_for(distinct, query, deadline)
         self._copies = copies
         self.widths, programs = query.widths(population, table.schema), self._programs
-        tasks = bytearray().join([program.task * copies for program in programs])
-        self.records = records = np.frombuffer(tasks, TASK)
-        assign_rows(
+        self.records = records = np.zeros(len(population), TASK)
+        longest = fill_tasks(
             records,
+            np.fromiter(map(attrgetter("address"), programs), np.int64, len(programs)),
             table.matrix,
             rows.spans,
             rows.numbers,
@@ -53,21 +56,14 @@ class Tasks:
         )
         if not has_fast_form(query):
             return
-        counts = records["count"]
-        # The rows of all the items of each program.
-        totals = (counts if copies == 1 else counts.reshape(-1, copies).sum(axis=1)).tolist()
         if query.mode == SUM:
-            loops = runtime.fusion.loops_for(
-                programs, totals if passes == 1 else [passes * n for n in totals]
-            )
-            self._held.append(loops)
-            for at, loop in loops.items():
-                records["fused"][at * copies : (at + 1) * copies] = loop.address
-        if not totals or max(totals) <= CHUNK:
+            self._review(runtime, table, population, passes)
+        counts = records["count"]
+        if longest <= CHUNK:
             return
         # Beside so many rows a careful program costs little, and finding it wanting would cost a pass.
         large = (counts > CHUNK).nonzero()[0].tolist()
-        if lacking := [item for item in large if programs[item // copies].careful is None]:
+        if lacking := [item for item in large if not programs[item // copies].careful_address]:
             self.add_careful(np.array(lacking))
         supply = StaticSupply(runtime.statics, table)
         self._held.append(supply)
@@ -76,7 +72,29 @@ class Tasks:
                 task, theta = records[item : item + 1], population.thetas[item]
                 supply.supply(programs[item // copies], task, theta, passes >= _MANY_PASSES)
 
+    def _review(self, runtime: Runtime, table: Table, population: Population, passes: int) -> None:
+        """Give tasks the fused loops and the pooled columns that their programs have earned."""
+        records, copies, pool = self.records, self._copies, runtime.pools.of(table)
+        self._held.append(pool)
+        due, enough = np.zeros(len(self._programs), np.int64), min(ROWS_TO_LOOK_UP, fusion.ROWS_TO_REPAY)
+        if not count_use(records, passes, enough, pool.first, pool.addresses, due):
+            return
+        pooling = passes == 1 and table.rows < ROWS_TO_LOOK_UP
+        for at in due.nonzero()[0].tolist():
+            program, tasks = self._programs[at], records[at * copies : (at + 1) * copies]
+            if loop := runtime.fusion.review(program, due.item(at)):
+                self._held.append(loop)
+                tasks["fused"] = loop.address
+            if pooling and program.static_keys() and _lacks_whole_columns(tasks, table):
+                runtime.pools.add(table, program, tasks[:1], population.thetas[at * copies])
+
     def add_careful(self, items: Ints) -> None:
         items = items[self.records["careful"][items] == 0]
         programs = [self._programs[at] for at in (items // self._copies).tolist()]
         self.records["careful"][items] = add_careful_forms(programs, self._query, self._deadline)
+
+
+def _lacks_whole_columns(tasks: Records, table: Table) -> bool:
+    """Whether the first task has no static columns, and would read at least half of each from its start."""
+    task = tasks[0]
+    return not (task["statics"] or task["listed"] or task["first"]) and 2 * task["count"] >= table.rows
