@@ -12,7 +12,7 @@ from srgrad_engine.fitting.linear_model import (
 )
 from srgrad_engine.fitting.roles import HELD, NONLINEAR
 from srgrad_engine.fitting.state import DIVERGING, PLATEAU, UNDETERMINED, Vectors
-from srgrad_engine.native.jit import inner_on_views
+from srgrad_engine.native.jit import inlined, inner_on_views
 
 # Of the sine of a column's angle to the others: above the first it is clearly its own, and below the second
 # it has all but joined them.
@@ -23,7 +23,7 @@ _RUN_OFF = 1e3
 _DRIFT, _PARTNER = 0.03, 0.01
 
 
-@inner_on_views
+@inlined
 def note_rank(fit: Record, system: System, count: int) -> None:
     """Keep the most parameters that any point on the way has told apart, from a factorised system."""
     clear = 0

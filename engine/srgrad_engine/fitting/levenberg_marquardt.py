@@ -32,7 +32,7 @@ from srgrad_engine.fitting.state import (
     vectors_of,
 )
 from srgrad_engine.fitting.trust_region import Region, best_step
-from srgrad_engine.native.jit import inner_on_views, structure
+from srgrad_engine.native.jit import inlined, inner_on_views, structure
 from srgrad_engine.native.views import all_finite, copy_into, fill, vector_in
 
 LM_STATE = structure(
@@ -86,7 +86,7 @@ def lm_workspace(sizes: Ints) -> Ints:
     return (sizes + 1) * (5 * sizes + 18)
 
 
-@inner_on_views
+@inlined
 def _arrays_of(fit: Record, memory: Floats) -> _Arrays:
     at, size, width = fit.workspace, fit.size, fit.size + 1
     pair, length = at + 6 * width, width * (width + 3)
@@ -109,7 +109,7 @@ def _arrays_of(fit: Record, memory: Floats) -> _Arrays:
     )
 
 
-@inner_on_views
+@inlined
 def _length(vector: Floats, scale: Floats) -> float:
     total = 0.0
     for index in range(len(vector)):
@@ -118,14 +118,14 @@ def _length(vector: Floats, scale: Floats) -> float:
     return float(np.sqrt(total))
 
 
-@inner_on_views
+@inlined
 def _ask_for_a_model(fit: Record, vectors: Vectors, origin: Floats, step: Floats) -> int:
     for index in range(fit.size):
         vectors.point[index] = moved(vectors, index, origin[index], step[index])
     return ask(fit, TRIANGLE if fit.lm.exact else PRODUCTS)
 
 
-@inner_on_views
+@inlined
 def _corrected_squares(fit: Record, vectors: Vectors, own: _Arrays) -> float:
     """Find the correction at the fit's point, and what it leaves of the sum of squares."""
     fill(own.told_correction, 0.0)
@@ -135,7 +135,7 @@ def _corrected_squares(fit: Record, vectors: Vectors, own: _Arrays) -> float:
     return float(max(own.told.gradient[-1] - gain(own.told, fit.lm.exact, own.told_correction), 0.0))
 
 
-@inner_on_views
+@inlined
 def _needs_a_new_model(fit: Record, vectors: Vectors, own: _Arrays, squares: float) -> bool:
     """After a large correction the other columns of J are out of date, and `squares` may be rounding."""
     state, before, large, nonlinear = fit.lm, own.told.gradient[-1], False, False
@@ -149,7 +149,7 @@ def _needs_a_new_model(fit: Record, vectors: Vectors, own: _Arrays, squares: flo
     return bool(wanted and promising and state.corrections < _MOST_CORRECTIONS)
 
 
-@inner_on_views
+@inlined
 def _adopt(fit: Record, vectors: Vectors, own: _Arrays, squares: float) -> None:
     """Move to the fit's point, and measure steps from there in units that no user's choice changes.
 
@@ -172,7 +172,7 @@ def _adopt(fit: Record, vectors: Vectors, own: _Arrays, squares: float) -> None:
         scale[index] = max(by_effect, scale[index] if fit.classic else max(by_size, scale[index] / 2))
 
 
-@inner_on_views
+@inlined
 def _loses_a_slope(vectors: Vectors, model: Model, following: Model) -> bool:
     lost = False
     for index in range(len(vectors.roles)):
@@ -181,7 +181,7 @@ def _loses_a_slope(vectors: Vectors, model: Model, following: Model) -> bool:
     return lost
 
 
-@inner_on_views
+@inlined
 def _try_a_step(fit: Record, vectors: Vectors, own: _Arrays) -> int:
     """NO_PROGRESS says that this kind of model has no step to offer."""
     state = fit.lm
@@ -222,7 +222,7 @@ def _try_a_step(fit: Record, vectors: Vectors, own: _Arrays) -> int:
     return NO_PROGRESS
 
 
-@inner_on_views
+@inlined
 def _judge_the_step(fit: Record, vectors: Vectors, own: _Arrays, squares: float) -> int:
     state, before = fit.lm, fit.lm.squares
     achieved, noise = before - squares, state.noise
@@ -267,7 +267,7 @@ def _finish(fit: Record, vectors: Vectors, own: _Arrays, stop: int) -> int:
     return stop
 
 
-@inner_on_views
+@inlined
 def _take_the_model(fit: Record, vectors: Vectors, memory: Floats) -> int:
     state, own = fit.lm, _arrays_of(fit, memory)
     read_model(fit, vectors, state.exact, own.told)
@@ -295,7 +295,7 @@ def _take_the_model(fit: Record, vectors: Vectors, memory: Floats) -> int:
     return stop if stop == RUNNING else _finish(fit, vectors, own, stop)
 
 
-@inner_on_views
+@inlined
 def levenberg_marquardt(fit: Record, memory: Floats) -> int:
     vectors, state = vectors_of(fit, memory), fit.lm
     if fit.phase == NEW:

@@ -7,7 +7,7 @@ import numpy as np
 from srgrad_engine.arrays import Floats, Ints, Record
 from srgrad_engine.fitting.roles import LINEAR, NONLINEAR
 from srgrad_engine.fitting.state import EPSILON, Vectors
-from srgrad_engine.native.jit import inner_on_views
+from srgrad_engine.native.jit import inlined, inner_on_views
 from srgrad_engine.native.views import copy_into, fill, ints_in, matrix_in, vector_in
 
 # Added to the diagonal of JᵀJ in proportion, so that redundant parameters leave it positive definite.
@@ -39,14 +39,14 @@ class System(NamedTuple):
     below: Floats
 
 
-@inner_on_views
+@inlined
 def model_in(memory: Floats, at: int, width: int) -> Model:
     """It takes width·(width + 2) floats."""
     matrix = matrix_in(memory, at + 2 * width, width, width)
     return Model(matrix, vector_in(memory, at, width), vector_in(memory, at + width, width))
 
 
-@inner_on_views
+@inlined
 def system_in(memory: Floats, at: int, width: int) -> System:
     """It takes width·(3·width + 1) floats."""
     return System(
@@ -87,7 +87,7 @@ def _add_priors(vectors: Vectors, exact: bool, matrix: Floats, row: Floats) -> N
                 matrix[j, k] += row[j] * row[k]
 
 
-@inner_on_views
+@inlined
 def read_model(fit: Record, vectors: Vectors, exact: bool, model: Model) -> None:
     """From the answer to TRIANGLE, if `exact`, or else to PRODUCTS."""
     matrix = model.matrix
@@ -106,12 +106,12 @@ def read_model(fit: Record, vectors: Vectors, exact: bool, model: Model) -> None
         model.norms[column], model.gradient[column] = np.sqrt(square), slope
 
 
-@inner_on_views
+@inlined
 def has_slope(model: Model, index: int) -> bool:
     return bool(0 < model.norms[index] < np.inf)
 
 
-@inner_on_views
+@inlined
 def _row_times(model: Model, row: int, step: Floats) -> float:
     total = 0.0
     for column in range(len(step)):
@@ -120,7 +120,7 @@ def _row_times(model: Model, row: int, step: Floats) -> float:
     return total
 
 
-@inner_on_views
+@inlined
 def gain(model: Model, exact: bool, step: Floats) -> float:
     """By how much the model says that a step lowers the sum of squares."""
     total = 0.0
@@ -133,7 +133,7 @@ def gain(model: Model, exact: bool, step: Floats) -> float:
     return total
 
 
-@inner_on_views
+@inlined
 def slope_after(model: Model, exact: bool, step: Floats, index: int) -> float:
     """One entry of Jᵀr, where r is what the step leaves."""
     if not exact:
@@ -144,20 +144,23 @@ def slope_after(model: Model, exact: bool, step: Floats, index: int) -> float:
     return total
 
 
-@inner_on_views
+@inlined
 def rounding_of_a_sine(fit: Record) -> float:
     """A column that is nearer than this to those before it differs from them by the rounding of QR."""
     return float(EPSILON * (50 + np.sqrt(fit.rows) / 2))
 
 
-@inner_on_views
-def absorb_rows(triangle: Floats, first: int, count: int, below: Floats, rows: int, least: float) -> None:
+@inlined
+def absorb_rows(
+    triangle: Floats, first: int, count: int, below: Floats, height: int, least: float, stepped: bool = False
+) -> None:
     """Stack rows under a triangular system, and make it triangular again by Householder reflections.
 
     `below` holds the rows transposed, and is destroyed. A column with no more than `least` of its own keeps 0
-    on the diagonal.
+    on the diagonal. Rows that are `stepped` begin at column `first`, and each one later than the last.
     """
     for j in range(first, count):
+        rows = j - first + 1 if stepped else height
         square = triangle[j, j] ** 2
         for row in range(rows):
             square += below[j, row] ** 2
@@ -176,7 +179,7 @@ def absorb_rows(triangle: Floats, first: int, count: int, below: Floats, rows: i
                 below[k, row] += amount * inverse * below[j, row]
 
 
-@inner_on_views
+@inlined
 def triangulate(fit: Record, model: Model, exact: bool, system: System, count: int, held: Floats) -> None:
     """For the first `count` of the free parameters, when the others take the step `held`."""
     free, triangle = system.free, system.triangle
@@ -205,7 +208,7 @@ def triangulate(fit: Record, model: Model, exact: bool, system: System, count: i
             triangle[j, k] *= inverse
 
 
-@inner_on_views
+@inlined
 def substitute_back(triangle: Floats, first: int, stop: int, count: int, solution: Floats) -> None:
     """Solve Tu = −z for the unknowns from `first` to before `stop`, given the later ones."""
     for j in range(stop - 1, first - 1, -1):
@@ -215,7 +218,7 @@ def substitute_back(triangle: Floats, first: int, stop: int, count: int, solutio
         solution[j] = rest / triangle[j, j] if triangle[j, j] != 0 else 0.0
 
 
-@inner_on_views
+@inlined
 def substitute_forward(triangle: Floats, first: int, count: int, vector: Floats) -> float:
     """Replace v by T⁻ᵀv, from entry `first` on; gives its squared length."""
     total = 0.0
@@ -227,7 +230,7 @@ def substitute_forward(triangle: Floats, first: int, count: int, vector: Floats)
     return total
 
 
-@inner_on_views
+@inlined
 def factorise(fit: Record, vectors: Vectors, model: Model, exact: bool, system: System) -> tuple[int, int]:
     """Triangulate all that have a slope; gives how many are linear, which come first, and how many in all."""
     first = count = 0

@@ -26,7 +26,7 @@ from srgrad_engine.fitting.state import (
     uniform,
     vectors_of,
 )
-from srgrad_engine.native.jit import inner_on_views, structure
+from srgrad_engine.native.jit import inlined, inner_on_views, structure
 from srgrad_engine.native.views import copy_into, fill
 
 # The `stage` says what the open question is about: a start, a step of the method, where the method ended, or
@@ -103,7 +103,7 @@ def _next_start(fit: Record, vectors: Vectors) -> None:
         _start_again_without_projection(fit, vectors)
 
 
-@inner_on_views
+@inlined
 def _begin_descent(fit: Record, vectors: Vectors) -> None:
     fit.outer.stage, fit.phase, fit.on_a_wall = _DESCENDING, NEW, False
     fill(vectors.doubts, 0.0)
@@ -202,7 +202,7 @@ def _take_end(fit: Record, vectors: Vectors, reached: float) -> None:
     _begin_probing(fit, vectors)
 
 
-@inner_on_views
+@inlined
 def _descend(fit: Record, memory: Floats) -> int:
     if fit.settings.max_iterations == 0:
         return MAX_ITERATIONS
@@ -211,7 +211,7 @@ def _descend(fit: Record, memory: Floats) -> int:
     return lbfgs(fit, memory) if fit.method == LBFGS else adam(fit, memory)
 
 
-@inner_on_views
+@inlined
 def _go_down(fit: Record, memory: Floats) -> None:
     """Give the method its turn. Where it ends, the loss is asked for."""
     vectors, outer = vectors_of(fit, memory), fit.outer
@@ -227,7 +227,7 @@ def _go_down(fit: Record, memory: Floats) -> None:
         _take_end(fit, vectors, np.nan)
 
 
-@inner_on_views
+@inlined
 def advance(fit: Record, memory: Floats, answered: bool) -> None:
     """Take the answer to the fit's question, or the news that time ran out, and ask the next or finish."""
     vectors, outer = vectors_of(fit, memory), fit.outer

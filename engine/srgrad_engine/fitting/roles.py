@@ -52,7 +52,7 @@ def _demote(tape: Tape, roles: Floats, by_products: bool) -> None:
             linear[right if keep_left else left] = False
 
 
-@kernel(MATRIX, INTS, INTS, FLOATS, FLOATS)
+@kernel(MATRIX, INTS, INTS, FLOATS, FLOATS, short_loops=True)
 def find_roles(tapes: Tape, tape_offsets: Ints, offsets: Ints, low: Floats, high: Floats) -> Floats:
     """A role for each entry of the thetas. A tree is linear in all its LINEAR parameters together."""
     roles = np.zeros(offsets[-1])

@@ -11,7 +11,7 @@ import numpy as np
 from srgrad_engine.arrays import Floats, Record
 from srgrad_engine.compiler.graph import mix
 from srgrad_engine.losses.reduction import finish
-from srgrad_engine.native.jit import inner, inner_on_views
+from srgrad_engine.native.jit import inlined, inner, inner_on_views
 from srgrad_engine.native.views import vector_in
 
 # What a fit asks about its `point`. The answers are sums over its rows, not yet reduced to a loss.
@@ -58,7 +58,7 @@ class Vectors(NamedTuple):
     answer: Floats
 
 
-@inner_on_views
+@inlined
 def vectors_of(fit: Record, memory: Floats) -> Vectors:
     at, size = fit.first, fit.size
     return Vectors(
@@ -78,20 +78,20 @@ def vectors_of(fit: Record, memory: Floats) -> Vectors:
     )
 
 
-@inner_on_views
+@inlined
 def ask(fit: Record, question: int, closing: bool = False) -> int:
     """A `closing` question is still answered for a while after the search has had to stop."""
     fit.question, fit.closing, fit.ceiling = question, closing, np.inf
     return RUNNING
 
 
-@inner_on_views
+@inlined
 def rounding(fit: Record) -> float:
     """The relative spacing of the numbers that gradients and products are computed in."""
     return 2.0**-23 if fit.rough else EPSILON
 
 
-@inner_on_views
+@inlined
 def _penalty(fit: Record, vectors: Vectors) -> float:
     total = 0.0
     for index in range(fit.size if fit.has_priors else 0):
@@ -100,7 +100,7 @@ def _penalty(fit: Record, vectors: Vectors) -> float:
     return total
 
 
-@inner_on_views
+@inlined
 def told_loss(fit: Record, vectors: Vectors) -> float:
     """From the answer to VALUE, with the bits that an evaluation gives. NaN if none came in time."""
     finish(fit.reduction, fit.weight, vector_in(vectors.answer, 0, 1))
@@ -121,12 +121,12 @@ def told_gradient(fit: Record, vectors: Vectors, weight: float) -> Floats:
     return gradient
 
 
-@inner_on_views
+@inlined
 def clipped(vectors: Vectors, index: int, value: float) -> float:
     return float(min(max(value, vectors.low[index]), vectors.high[index]))
 
 
-@inner_on_views
+@inlined
 def moved(vectors: Vectors, index: int, value: float, step: float) -> float:
     """A step that is the distance to a bound ends on it, whatever the rounding."""
     if step <= vectors.low[index] - value:
@@ -138,7 +138,7 @@ def moved(vectors: Vectors, index: int, value: float, step: float) -> float:
     )
 
 
-@inner_on_views
+@inlined
 def blocked(vectors: Vectors, theta: Floats, index: int, direction: float) -> bool:
     """Whether a parameter stands on a bound that the direction would cross."""
     return bool(
@@ -147,7 +147,7 @@ def blocked(vectors: Vectors, theta: Floats, index: int, direction: float) -> bo
     )
 
 
-@inner_on_views
+@inlined
 def negligible(step: Floats, theta: Floats, tolerance: float) -> bool:
     small = True
     for index in range(len(step)):

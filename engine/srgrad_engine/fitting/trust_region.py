@@ -21,7 +21,7 @@ from srgrad_engine.fitting.linear_model import (
 )
 from srgrad_engine.fitting.roles import LINEAR, NONLINEAR
 from srgrad_engine.fitting.state import Vectors, blocked
-from srgrad_engine.native.jit import inner_on_views
+from srgrad_engine.native.jit import inlined
 from srgrad_engine.native.views import copy_into
 
 # A parameter whose effect is so far below its scale cannot be moved without overflow.
@@ -37,7 +37,7 @@ class Region(NamedTuple):
     held: Floats
 
 
-@inner_on_views
+@inlined
 def _damped(system: System, first: int, count: int, region: Region, damping: float) -> tuple[float, float]:
     """Solve for the unknowns from `first` on; gives the step's squared length, and how damping cuts it."""
     triangle, weights, solution = system.triangle, region.weights, region.solution
@@ -48,7 +48,7 @@ def _damped(system: System, first: int, count: int, region: Region, damping: flo
                 triangle[j, k] = system.triangle[j, k]
             for row in range(size):
                 system.below[j, row] = np.sqrt(damping) * weights[j] if j == first + row else 0.0
-        absorb_rows(triangle, first, count, system.below, size, 0.0)
+        absorb_rows(triangle, first, count, system.below, size, 0.0, True)
     substitute_back(triangle, first, count, count, solution)
     length, pull = 0.0, system.below[0]
     for j in range(first, count):
@@ -57,7 +57,7 @@ def _damped(system: System, first: int, count: int, region: Region, damping: flo
     return length, substitute_forward(triangle, first, count, pull)
 
 
-@inner_on_views
+@inlined
 def _within(system: System, first: int, count: int, region: Region, radius: float) -> bool:
     """Damp the solution until it is about as long as the radius (Moré, 1978); true if it needed none."""
     most = damping = 0.0
@@ -77,7 +77,7 @@ def _within(system: System, first: int, count: int, region: Region, radius: floa
     return damping == 0
 
 
-@inner_on_views
+@inlined
 def _list_free(
     vectors: Vectors, theta: Floats, model: Model, exact: bool, system: System, region: Region, radius: float
 ) -> tuple[int, int]:
@@ -100,7 +100,7 @@ def _list_free(
     return first, count
 
 
-@inner_on_views
+@inlined
 def best_step(
     fit: Record,
     vectors: Vectors,

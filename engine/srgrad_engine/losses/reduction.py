@@ -31,7 +31,7 @@ def finish(reduction: int, weight: float, result: Floats) -> None:
     result[-1] = loss if np.isfinite(total) else np.nan
 
 
-@kernel(INT, FLOATS, FLOATS, INTS, FLAGS)
+@kernel(INT, FLOATS, FLOATS, INTS, FLAGS, short_loops=True)
 def _finish_each(reduction: int, weights: Floats, results: Floats, offsets: Ints, finite: Flags) -> None:
     for item in range(len(weights)):
         result = vector_in(results, offsets[item], offsets[item + 1] - offsets[item])

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import types
@@ -24,6 +25,7 @@ INT, FLOAT, FLAG = types.int64, types.float64, types.boolean
 INTS, FLOATS, FLAGS, BYTES = INT[::1], FLOAT[::1], FLAG[::1], types.uint8[::1]
 MATRIX = FLOAT[:, ::1]
 READ_ONLY_MATRIX = MATRIX.copy(readonly=True)
+_NO_LIMIT = 2**32 - 1
 
 
 @cache
@@ -44,15 +46,22 @@ def structure(**fields: Any) -> np.dtype[Any]:
 
 
 @contextmanager
-def cached(function: Callable[..., Any]) -> Iterator[None]:
-    """Point numba at our folder for one kernel, without moving the cache of the host program."""
-    previous = numba.config.CACHE_DIR
+def compiling(function: Callable[..., Any], short_loops: bool) -> Iterator[None]:
+    """Set numba and LLVM up for one kernel, and then give the host program its own settings back.
+
+    No loop is unrolled: for AMD's processors that makes the code several times as long, and slower.
+    `short_loops` run over a few nodes or parameters, and lose time by being vectorised.
+    """
+    config = numba.config
+    previous = config.CACHE_DIR, config.LOOP_VECTORIZE
     with verified_folder(function.__module__, function.__name__) as folder:
-        numba.config.CACHE_DIR = str(folder)
+        config.CACHE_DIR, config.LOOP_VECTORIZE = str(folder), not short_loops
+        llvm.set_option("srgrad", "-unroll-max-count=1")
         try:
             yield
         finally:
-            numba.config.CACHE_DIR = previous
+            config.CACHE_DIR, config.LOOP_VECTORIZE = previous
+            llvm.set_option("srgrad", f"-unroll-max-count={_NO_LIMIT}")
 
 
 def intrinsic(typing: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,11 +81,17 @@ def inner_on_views(function: Function) -> Function:
     return cast(Function, register_jitable(**options)(function))
 
 
-def kernel(*arguments: Any) -> Callable[[Function], Function]:
+def inlined(function: Function) -> Function:
+    """An `inner_on_views` function that is never called apart. A call copies seven words for each array."""
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False, "forceinline": True}
+    return cast(Function, register_jitable(**options)(function))
+
+
+def kernel(*arguments: Any, short_loops: bool = False) -> Callable[[Function], Function]:
     """A function that Python calls. It is compiled or loaded on import, and runs without the GIL."""
 
     def build(function: Function) -> Function:
-        with cached(function):
+        with compiling(function, short_loops):
             options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
             return cast(Function, numba.njit([arguments], **options)(function))
 

@@ -219,7 +219,18 @@ def _read(
     return NO_MISTAKE, 0
 
 
-@kernel(records(TOKEN), INTS, records(MEANING), FLOATS, FLAG, records(READER), MATRIX, INTS, records(MISTAKE))
+@kernel(
+    records(TOKEN),
+    INTS,
+    records(MEANING),
+    FLOATS,
+    FLAG,
+    records(READER),
+    MATRIX,
+    INTS,
+    records(MISTAKE),
+    short_loops=True,
+)
 def read_tokens(
     tokens: Records,
     offsets: Ints,

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from srgrad_engine.arrays import Floats, Ints, Record
-from srgrad_engine.native.jit import cached, inner, inner_on_views, intrinsic
+from srgrad_engine.native.jit import compiling, inner, inner_on_views, intrinsic
 
 _INT64 = ir.IntType(64)
 
@@ -22,13 +22,13 @@ _INT64 = ir.IntType(64)
 _callbacks: list[object] = []
 
 
-def callback(function: Callable[..., int]) -> int:
+def callback(function: Callable[..., int], short_loops: bool = False) -> int:
     """The address of a C function of 64-bit integers, for `call`.
 
     Calling large code through its address keeps it from being compiled again into every caller.
     """
     signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
-    with cached(function):
+    with compiling(function, short_loops):
         compiled = numba.cfunc(signature, cache=True, error_model="numpy")(function)
     _callbacks.append(compiled)
     return int(compiled.address)
@@ -61,6 +61,20 @@ def address_in(_: Any, array: Any) -> Any:
 def keep_alive(_: Any, value: Any) -> Any:
     """A use of an array that does nothing, placed after the last use of its address."""
     return types.none(value), lambda context, builder, signature, arguments: context.get_dummy_value()
+
+
+@intrinsic
+def on_the_stack(_: Any, count: Any) -> Any:
+    """The address of a constant number of words, which last until the calling function returns."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        with builder.goto_entry_block():
+            words = builder.alloca(ir.ArrayType(_INT64, count.literal_value))
+        return builder.ptrtoint(words, _INT64)
+
+    return types.int64(count), emit
 
 
 @intrinsic

@@ -21,7 +21,7 @@ def advance_fit(fit: int, memory: int, answered: int) -> int:
     return DONE
 
 
-ADVANCE = callback(advance_fit)
+ADVANCE = callback(advance_fit, short_loops=True)
 
 
 @kernel(INT, records(FIT), FLOATS, INTS, FLOATS, INTS, FLAG)
