@@ -1,15 +1,18 @@
 """The interpreter: one dispatch for each instruction and block of rows, with a vector loop inside."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from srgrad_engine.backends.cpu.division import divide
 from srgrad_engine.backends.cpu.loops import load, pointer_to, store
 from srgrad_engine.backends.cpu.memory import callback, ints_at
-from srgrad_engine.compiler.graph import COS, DIV, RECIP, SIN
+from srgrad_engine.compiler.graph import ADD, COS, DIV, RECIP, SIN
 from srgrad_engine.compiler.layout import WIDTH
 from srgrad_engine.native.jit import intrinsic
 from srgrad_engine.operators.table import ARITIES, PRIMITIVES
@@ -20,6 +23,38 @@ _SIN_AND_COS = len(ARITIES)
 # In a fused loop the divider works beside the other steps. Here it has each block to itself.
 _ROUTINES: dict[int, Callable[..., Lanes]] = {op: primitive.value for op, primitive in PRIMITIVES.items()}
 _ROUTINES |= {DIV: divide, RECIP: lambda b: divide(b.constant(1), b)}
+# Two of + − × ÷ as one, where the second overwrites the first's result: (code, target, a, b, c). The codes
+# of those four are the first, and each pair has one for (a·b)·c and the next for c·(a·b).
+_ARITHMETIC = range(ADD, DIV + 1)
+_FIRST_PAIR = _SIN_AND_COS + 1
+
+
+def _pair(first: int, second: int, swapped: bool, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    between = _ROUTINES[first](a, b)
+    return _ROUTINES[second](c, between) if swapped else _ROUTINES[second](between, c)
+
+
+_PAIRS = dict(enumerate(product(_ARITHMETIC, _ARITHMETIC, (False, True)), _FIRST_PAIR))
+_ROUTINES |= {number: partial(_pair, *pair) for number, pair in _PAIRS.items()}
+
+
+def _loop(module: Any, number: int, ops: list[int], arity: int) -> Any:
+    """A function of the rows, each result's address, each operand's, and the operands' row masks.
+
+    Apart from the others, it has all the registers for its own constants.
+    """
+    kind = ir.FunctionType(ir.VoidType(), [INT64] * (1 + len(ops) + 2 * arity))
+    function = ir.Function(module, kind, f"instruction_{number}")
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    builder, (rows, *addresses) = ir.IRBuilder(function.append_basic_block()), function.args
+    operands = list(zip(addresses[len(ops) : -arity], addresses[-arity:], strict=True))
+    with cgutils.for_range_slice(builder, INT64(0), rows, INT64(LANES)) as (row, _count):
+        values = [load(builder, source, builder.and_(row, mask)) for source, mask in operands]
+        for op, result in zip(ops, addresses, strict=False):
+            store(_ROUTINES[op](*values), result, row)
+    builder.ret_void()
+    return function
 
 
 @intrinsic
@@ -37,21 +72,16 @@ def _execute(_: Any, instruction: Any, addresses: Any, scalar_slots: Any, rows: 
             case = builder.append_basic_block()
             dispatch.add_case(number, case)
             builder.position_at_end(case)
-            results = {op: address(slot) for op, slot in targets.items()}
-            sources = [address(slot) for slot in slots]
             # A scalar is one vector of copies: its mask turns every row number into 0.
             masks = [builder.sext(builder.icmp_signed(">=", slot, scalar_slots), INT64) for slot in slots]
-            with cgutils.for_range_slice(builder, INT64(0), rows, INT64(LANES)) as (row, _count):
-                values = [
-                    load(builder, at, builder.and_(row, mask))
-                    for at, mask in zip(sources, masks, strict=True)
-                ]
-                for op, result in results.items():
-                    store(_ROUTINES[op](*values), result, row)
+            loop = _loop(builder.module, number, list(targets), len(slots))
+            builder.call(loop, [rows, *map(address, [*targets.values(), *slots]), *masks])
             builder.branch(done)
 
         for number in PRIMITIVES:
             add_case(number, operands[: ARITIES[number]], {number: target})
+        for number in _PAIRS:
+            add_case(number, operands, {number: target})
         add_case(_SIN_AND_COS, operands[:1], {SIN: target, COS: operands[1]})
         builder.position_at_end(done)
         return context.get_dummy_value()
@@ -74,6 +104,14 @@ def interpret(code_address: int, count: int, addresses: int, scalar_slots: int, 
         if op == SIN and at < count and code[at, 0] == COS and code[at, 2] == a != target:
             op, b = _SIN_AND_COS, code[at, 1]
             at += 1
+        elif op <= DIV and at < count and code[at, 0] <= DIV and code[at, 1] == target:
+            swapped = int(code[at, 3] == target)
+            if swapped != (code[at, 2] == target):
+                op, c = (
+                    _FIRST_PAIR + 8 * (op - ADD) + 2 * (code[at, 0] - ADD) + swapped,
+                    code[at, 3 - swapped],
+                )
+                at += 1
         _execute((op, target, a, b, c), addresses, scalar_slots, rows)
     return 0
 

@@ -41,10 +41,12 @@ def first_lanes(builder: Any, count: Any) -> Mask:
     return Mask(builder, builder.icmp_signed("<", kind(list(range(LANES))), limit))
 
 
+def copies(builder: Any, number: Any) -> Lanes:
+    """A float in every lane."""
+    first = builder.insert_element(FLOAT_LANES(None), number, INT32(0))
+    return Lanes(builder, lanes_of(builder, first, [0] * LANES))
+
+
 def splat(builder: Any, address: Any) -> Lanes:
     """The float at an address, in every lane."""
-    number = builder.load(pointer_to(builder, DOUBLE, address, INT64(0)))
-    return Lanes(
-        builder,
-        lanes_of(builder, builder.insert_element(FLOAT_LANES(None), number, INT32(0)), [0] * LANES),
-    )
+    return copies(builder, builder.load(pointer_to(builder, DOUBLE, address, INT64(0))))

@@ -7,7 +7,7 @@ from typing import Any
 from numba import types
 from numba.extending import models, overload, register_model
 
-from srgrad_engine.backends.cpu.loops import load, store
+from srgrad_engine.backends.cpu.loops import copies, load, store
 from srgrad_engine.native.jit import intrinsic
 from srgrad_engine.vector.lanes import FLOAT_LANES, INT64, Lanes
 
@@ -40,6 +40,15 @@ def put_vector(_: Any, address: Any, vector: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.int64, _VECTOR), emit
+
+
+@intrinsic
+def fill_vector(_: Any, address: Any, number: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        store(copies(builder, arguments[1]), arguments[0], INT64(0))
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.float64), emit
 
 
 @intrinsic
