@@ -96,7 +96,8 @@ def fits(items: Items, loss: Loss, options: FitOptions) -> Work[Fits]:
         starts = Starts.of(
             limits, roles_of(population, loss, limits.low, limits.high, method), len(population)
         )
-        starts.restarts[:] = [options.restarts_for(at in batch.guessed) for at in wave.positions]
+        guessed_any = np.fromiter(map(batch.guessed.__contains__, wave.positions), np.bool_)
+        starts.restarts[:] = np.where(guessed_any, options.restarts_for(True), options.restarts_for(False))
         if options.is_global(bool(batch.guessed)):
             guessed = [batch.guessed.get(position, []) for position in wave.positions]
             fitted = solve_globally(backend, population, wave.weights, starts, guessed, plan)

@@ -3,13 +3,12 @@
 import struct
 from collections.abc import Sequence
 from hashlib import blake2b
-from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.arrays import Ints, Tape
+from srgrad_engine.arrays import Ints, Tape, offsets_of
 from srgrad_engine.data.spread import Spread
 from srgrad_engine.operators.table import ARITIES, CODES, DIFF, REFERENCE
 from srgrad_engine.operators.templates import NODE_COST
@@ -98,5 +97,5 @@ LEVEL = Tree.of(np.array([[PARAM, 0]], np.float64))
 
 def flat_tapes(postfixes: Sequence[bytes]) -> tuple[Tape, Ints]:
     """Tapes end to end, and the offsets of their first nodes."""
-    offsets = np.array([0, *accumulate(map(len, postfixes))]) // NODE_BYTES
+    offsets = offsets_of(np.fromiter(map(len, postfixes), np.int64, len(postfixes))) // NODE_BYTES
     return np.frombuffer(bytearray().join(postfixes)).reshape(-1, 2), offsets

@@ -1,5 +1,7 @@
 """From what a reader wrote to trees: literals are settled, and the operands put in canonical order."""
 
+from itertools import repeat
+
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Records, Tape
@@ -29,7 +31,7 @@ _FACTS = structure(
 _MOST_DERIVATIVES = 100
 
 
-@kernel(MATRIX, INTS, INT, FLAG, INT, MATRIX, FLOATS, records(_FACTS))
+@kernel(MATRIX, INTS, INT, FLAG, INT, MATRIX, FLOATS, records(_FACTS), short_loops=True)
 def _finish(
     read: Tape,
     offsets: Ints,
@@ -80,16 +82,21 @@ def finished(
     postfix = tapes.tobytes()
     defaults = tuple(lifted[:count].tolist())
     limits = vocabulary.limits
-    trees: list[Tree | Refusal | None] = []
-    for begin, end, first, last, parameters, cost, derivatives in facts.tolist():
-        tree = Tree(postfix[NODE_BYTES * begin : NODE_BYTES * end], parameters, cost, defaults[first:last])
-        if end - begin > limits.nodes or parameters > limits.parameters or derivatives:
-            try:
-                tree = _checked(tree, vocabulary)
-            except Refusal as refusal:
-                trees.append(refusal.with_traceback(None))
-                continue
-        trees.append(tree if end > begin else None)
+    # The tuple's own constructor takes half as long as a tree's.
+    fields = (
+        (postfix[NODE_BYTES * begin : NODE_BYTES * end], parameters, cost, defaults[first:last], None)
+        for begin, end, first, last, parameters, cost, _ in facts.tolist()
+    )
+    made = list(map(tuple.__new__, repeat(Tree), fields))
+    trees: list[Tree | Refusal | None] = list(made)
+    nodes = facts["end"] - facts["begin"]
+    doubtful = (nodes > limits.nodes) | (facts["parameters"] > limits.parameters) | (facts["derivatives"] > 0)
+    for at in np.flatnonzero(doubtful | (nodes == 0)).tolist():
+        try:
+            tree = _checked(made[at], vocabulary) if doubtful[at] else made[at]
+            trees[at] = tree if tree.nodes else None
+        except Refusal as refusal:
+            trees[at] = refusal.with_traceback(None)
     return trees
 
 

@@ -5,14 +5,13 @@ Names and signs are interned, so that Python gives each distinct spelling its me
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from srgrad_engine.arrays import Floats, Ints, Records
+from srgrad_engine.arrays import Floats, Ints, Records, offsets_of
 from srgrad_engine.native.jit import BYTES, INT, INTS, inner_on_views, kernel, records, structure
 
 # `start` and `stop` are offsets in the joined texts. `entry` is the place of a number among the `numbers`,
@@ -112,7 +111,7 @@ def _first_alike(text: NDArray[np.uint32], tokens: Records, token: int, table: I
     return token
 
 
-@kernel(_CHARACTERS, INTS, BYTES, INT, INTS, records(TOKEN), INTS, BYTES)
+@kernel(_CHARACTERS, INTS, BYTES, INT, INTS, records(TOKEN), INTS, BYTES, short_loops=True)
 def _scan(
     text: NDArray[np.uint32],
     starts: Ints,
@@ -188,7 +187,7 @@ def tokenize(texts: Sequence[str]) -> Tokens:
     if not joined.isascii():
         _classify(set(joined))
     text = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.uint32)
-    starts = np.array([0, *accumulate(len(one) + 1 for one in texts)])
+    starts = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
     offsets = np.zeros(len(texts) + 1, np.int64)
     tokens, digits = np.empty(len(text), TOKEN), np.empty(2 * len(text), np.uint8)
     table = np.zeros(1 << len(text).bit_length(), np.int64)

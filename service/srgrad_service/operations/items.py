@@ -1,6 +1,7 @@
 """From a request's items to the engine's columns. An item that is refused harms no other."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -26,11 +27,13 @@ class _Columns(NamedTuple):
     own: dict[int, Item]
 
 
-# A plain item has nothing of its own but a model and a theta. A batch of these is checked in one call.
-_PLAIN_FIELDS = "expression", "tree", "theta"
-_PLAIN_COLUMNS = TypeAdapter(
-    tuple[Many[Expression | None], Many[str | None], Many[Vector | None]], config=ConfigDict(strict=True)
-)
+# A plain item has nothing of its own but a model and a theta. A batch of these is checked a field at a time.
+_STRICT = ConfigDict(strict=True)
+_PLAIN_COLUMNS: dict[str, TypeAdapter[Any]] = {
+    "expression": TypeAdapter(Many[Expression | None], config=_STRICT),
+    "tree": TypeAdapter(Many[str | None], config=_STRICT),
+    "theta": TypeAdapter(Many[Vector | None], config=_STRICT),
+}
 
 
 def unchecked_items(request: object) -> Sequence[Any]:
@@ -38,8 +41,17 @@ def unchecked_items(request: object) -> Sequence[Any]:
     return request.items if isinstance(request, Batch) else [vars(request)]
 
 
+def field_of(items: Sequence[Any], name: str) -> list[Any]:
+    """Raises TypeError unless all the items are objects."""
+    return list(map(dict.get, items, repeat(name)))
+
+
 def named_trees(items: Sequence[Any]) -> list[str]:
     """The ids in items that have not been checked."""
+    with suppress(TypeError):
+        ids = field_of(items, "tree")
+        if (kinds := set(map(type, ids))) <= {str} or str not in kinds:
+            return ids if str in kinds else []
     return [id for item in items if type(item) is dict and type(id := item.get("tree")) is str]
 
 
@@ -75,10 +87,14 @@ def items_of(context: Context, request: Options, loss: Loss | None) -> Items:
 def _plain(items: list[Any]) -> _Columns | None:
     """None unless all the items are plain and valid."""
     try:
-        columns = [list(map(dict.get, items, repeat(name))) for name in _PLAIN_FIELDS]
-        if not set().union(*items).issubset(_PLAIN_FIELDS):
+        given = set().union(*items)
+        if not given or not given.issubset(_PLAIN_COLUMNS):
             return None
-        return _Columns(*_PLAIN_COLUMNS.validate_python(tuple(columns)), {})
+        expressions, ids, thetas = (
+            column.validate_python(field_of(items, name)) if name in given else [None] * len(items)
+            for name, column in _PLAIN_COLUMNS.items()
+        )
+        return _Columns(expressions, ids, thetas, {})
     except (TypeError, ValidationError):
         return None
 
@@ -92,7 +108,7 @@ def _checked(request: Batch, refusals: dict[int, Refusal]) -> _Columns:
         except Refusal as refusal:
             refusals[place] = refusal.with_traceback(None)
     items = list(map(own.get, range(len(request.items))))
-    expressions, ids, thetas = ([getattr(item, name, None) for item in items] for name in _PLAIN_FIELDS)
+    expressions, ids, thetas = ([getattr(item, name, None) for item in items] for name in _PLAIN_COLUMNS)
     return _Columns(expressions, ids, thetas, own)
 
 

@@ -7,7 +7,7 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.spread import SHARED
 from srgrad_engine.population import Population
 from srgrad_service.operations.context import Context
-from srgrad_service.operations.items import unchecked_items
+from srgrad_service.operations.items import field_of, unchecked_items
 from srgrad_service.wire.requests import Notation
 
 SCALE = ["scale.a", "scale.b"]
@@ -36,10 +36,15 @@ def names_by_item(
     context: Context, request: Notation, population: Population, places: Sequence[int], scaled: bool = False
 ) -> list[list[str]]:
     """Of items that have been accepted, at these places of the request."""
-    items, names = unchecked_items(request), []
-    for tree, size, place in zip(population.trees, population.thetas.lengths.tolist(), places, strict=True):
-        theta = items[place].get("theta")
-        given = items[place].get("parameters") or (list(theta) if type(theta) is dict else request.parameters)
+    items = list(map(unchecked_items(request).__getitem__, places))
+    thetas, declared = field_of(items, "theta"), field_of(items, "parameters")
+    sizes, names = population.thetas.lengths.tolist(), []
+    if not (
+        request.parameters or scaled or any(declared) or dict in map(type, thetas) or population.labelled
+    ):
+        return list(map(_numbered, sizes))
+    for tree, size, theta, parameters in zip(population.trees, sizes, thetas, declared, strict=True):
+        given = parameters or (list(theta) if type(theta) is dict else request.parameters)
         own = entry_names(context, tree, size - 2 * scaled, given or ())
         names.append(own + SCALE if scaled else own)
     return names

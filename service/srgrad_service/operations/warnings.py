@@ -37,12 +37,14 @@ def warnings_by_item(doubts: Ragged, names: Sequence[Sequence[str]]) -> dict[int
     """The lists may be shared, and must not be changed."""
     codes = doubts.values.astype(np.uint8).tobytes()
     offsets = doubts.offsets.tolist()
-    found = {}
-    for item in dict.fromkeys(doubts.owners[doubts.values != 0].tolist()):
-        # A population repeats a few patterns of doubts, but names may be of any size.
-        write = _remembered if sum(map(len, names[item])) <= _LONGEST_REMEMBERED else _written
-        found[item] = write(codes[offsets[item] : offsets[item + 1]], tuple(names[item]))
-    return found
+    # A population repeats a few patterns of doubts, but names may be of any size.
+    distinct = {id(own): own for own in names}.values()
+    short = all(sum(map(len, own)) <= _LONGEST_REMEMBERED for own in distinct)
+    write = _remembered if short else _written
+    return {
+        item: write(codes[offsets[item] : offsets[item + 1]], tuple(names[item]))
+        for item in np.flatnonzero(np.bincount(doubts.owners, doubts.values != 0)).tolist()
+    }
 
 
 def _written(codes: bytes, names: tuple[str, ...]) -> list[FitWarning]:
