@@ -102,3 +102,9 @@ class Ragged:
         """A view of each vector as a matrix."""
         spans = zip(pairwise(self.offsets.tolist()), rows, columns, strict=True)
         return [self.values[begin:end].reshape(height, width) for (begin, end), height, width in spans]
+
+
+def square_entries(vectors: Ragged) -> tuple[Ints, Ints]:
+    """For a square matrix on each vector, row after row: each entry's row and column, as their places."""
+    widths = np.repeat(vectors.lengths, vectors.lengths)
+    return np.repeat(np.arange(len(widths)), widths), runs(vectors.offsets[vectors.owners], widths)

@@ -118,3 +118,22 @@ def test_derivative_refusals(client, line):
         line.derivatives("t0*x0", [1], vjp=[1])
     with pytest.raises(TooLarge, match="10,000,000 numbers"):
         client.register(np.ones((10_000, 2))).derivatives("t0*x0", np.ones(1000), jacobian=True)
+
+
+@pytest.mark.parametrize(("size", "rank"), [(3, 3), (4, 2), (9, 6), (60, 60), (60, 41)])
+def test_linear_models_of_any_rank_and_units_match_the_pseudo_inverse(client, size, rank):
+    """The first half of the independent columns enter no other, so only their parameters are determined."""
+    rng = np.random.default_rng(size + rank)
+    free = rng.integers(-99, 99, (200, rank))
+    mixed = free[:, rank // 2 :] @ rng.integers(1, 5, (rank - rank // 2, size - rank))
+    order, units = rng.permutation(size), 2.0 ** rng.integers(-40, 40, size)
+    plain, y = np.column_stack([free, mixed])[:, order].astype(float), rng.normal(size=200)
+    inverse = np.linalg.pinv(plain, 1e-10)
+    variance = ((y - plain @ inverse @ y) ** 2).sum() / (200 - rank)
+    expected = variance * inverse @ inverse.T / np.outer(units, units)
+    lost = (order >= rank // 2) & (rank < size)
+    expected[lost] = expected[:, lost] = np.nan
+    model = " + ".join(f"t{at}*x{at}" for at in range(size))
+    report = client.register(plain * units, y).report(model, inverse @ y / units)
+    assert report.rank == rank
+    np.testing.assert_allclose(report.covariance, expected, 1e-7)

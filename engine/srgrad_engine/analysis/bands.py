@@ -41,6 +41,7 @@ def bands(
     found = factors_of(backend, fitted, loss, weights, limits, uses_sandwich(loss, False))
     theta = fitted.thetas.values
     free = (limits.low < theta) & (theta < limits.high)
+    flat, root = (matrix.values.reshape(len(theta), len(theta)) for matrix in (found.flat, found.roots))
     shown = fitted.on_each(0, RowSets.of([range(new.rows)])) if new else fitted
     parts = stretches(shown, len(theta) + 1)
     values = [np.empty(0)]
@@ -48,10 +49,10 @@ def bands(
     for part in range(len(parts)):
         outputs = by_row(new or backend, shown.on_each(0, RowSets.of([parts[part]])), MODEL, BY_THETA)
         slopes = np.where(free, outputs[:-1].T, 0)
-        scaled = slopes / found.scale[0]
-        determined = ((scaled @ found.flat[0]) ** 2).sum(axis=1) <= _SHARE**2 * (scaled**2).sum(axis=1)
+        scaled = slopes / found.scale
+        determined = ((scaled @ flat) ** 2).sum(axis=1) <= _SHARE**2 * (scaled**2).sum(axis=1)
         values.append(outputs[-1])
-        variances.append(np.where(determined, ((slopes @ found.roots[0]) ** 2).sum(axis=1), np.nan))
+        variances.append(np.where(determined, ((slopes @ root) ** 2).sum(axis=1), np.nan))
     centres, of_the_fit = np.concatenate(values), np.concatenate(variances)
     quantile = stdtrit(weights.observations[fitted.row_set[0]] - max(found.ranks[0], 0), (1 + confidence) / 2)
     noise = _noise(backend, fitted, loss, found.variances[0], centres, new is None)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from srgrad_engine.analysis import bases
 from srgrad_engine.analysis.bordered import Bordered, Layout
 from srgrad_engine.analysis.curvature import hessians_of_the_sum, sum_hessian_times
 from srgrad_engine.analysis.weights import Weights
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, runs
+from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, square_entries
 from srgrad_engine.backends.base import GRAM, QR, Backend, Query
 from srgrad_engine.compiler.pipeline import BY_THETA
 from srgrad_engine.data.spread import DENSE_ENTRIES
@@ -30,14 +31,15 @@ _SHARE = 1e-7
 
 
 class Factors(NamedTuple):
-    """For thetas of one length, stacked. A covariance is root·rootᵀ, but for the `flat` directions.
+    """Each item's covariance is root·rootᵀ, but for the `flat` directions. Both are square, and flattened.
 
-    Those are columns of length 1 in parameters multiplied by `scale`. `variances` are those of the residuals.
+    A flat direction is a column of length 1 in parameters multiplied by `scale`, and other columns are 0.
+    `variances` are those of the residuals.
     """
 
     ranks: Ints
-    roots: Floats
-    flat: Floats
+    roots: Ragged
+    flat: Ragged
     scale: Floats
     variances: Floats
 
@@ -72,17 +74,17 @@ def _residual(loss: Loss) -> Head:
     return residual
 
 
-def _triangles(backend: Backend, population: Population, head: Head, free: Flags) -> tuple[Floats, Floats]:
-    """The R of the derivatives by the free entries, and the sum of the squares of the values."""
-    width = free.shape[1] + 1
-    factors = backend.reduce(population, Query(head, BY_THETA, QR)).values.reshape(-1, width, width)
-    return np.where(free[:, None], factors[:, :-1, :-1], 0), (factors[..., -1] ** 2).sum(axis=1)
+def _triangles(backend: Backend, population: Population, head: Head) -> Floats:
+    """The R of the derivatives and then the values, for one item after another."""
+    return backend.reduce(population, Query(head, BY_THETA, QR)).values
 
 
-def _stacked(triangles: Floats, diagonals: Floats) -> Floats:
+def _with_rows(triangles: Floats, diagonals: Floats) -> Floats:
+    """The R of each triangle stacked on a diagonal matrix."""
     if not diagonals.any():
         return triangles
-    return np.concatenate([triangles, np.eye(diagonals.shape[1]) * diagonals[:, None]], axis=1)
+    stacked = np.concatenate([triangles, np.eye(diagonals.shape[1]) * diagonals[:, None]], axis=1)
+    return np.linalg.qr(stacked).R
 
 
 def _norms(matrices: Floats) -> Floats:
@@ -94,48 +96,76 @@ def _norms(matrices: Floats) -> Floats:
 def factors_of(
     backend: Backend, population: Population, loss: Loss, weights: Weights, limits: Limits, sandwich: bool
 ) -> Factors:
-    count = len(population)
-    thetas = population.thetas.values
+    thetas, count = population.thetas, len(population)
+    sizes, owners = thetas.lengths, thetas.owners
     rows = weights.observations[population.row_set]
-    free = ((limits.low < thetas) & (thetas < limits.high)).reshape(count, -1)
-    precisions = limits.precisions.reshape(free.shape) * free
-    triangles, squares = _triangles(backend, population, _residual(loss), free)
-    finite = np.isfinite(squares + (triangles**2).sum(axis=(1, 2)))
-    triangles[~finite] = 0
+    free = (limits.low < thetas.values) & (thetas.values < limits.high)
+    triangles = _triangles(backend, population, _residual(loss))
+    norms, squares = np.zeros(len(free)), np.zeros(count)
+    bases.column_squares(triangles, thetas.offsets, norms, squares)
+    finite = np.isfinite(squares + np.bincount(owners, np.where(free, norms, 0), count))
+    taken = free & finite[owners]
+    norms = np.where(taken, norms, 0)
     # What the sum of a loss's terms is, as a multiple of the negative log-likelihood.
-    multiple = (
-        np.ones(count) if loss.formula.likelihood else 2 * squares / np.maximum(rows - free.sum(axis=1), 1)
+    freedoms = np.maximum(rows - np.bincount(owners, free, count), 1)
+    multiples = np.ones(len(free)) if loss.formula.likelihood else (2 * squares / freedoms)[owners]
+    precisions = np.where(taken, limits.precisions * multiples, 0)
+    diagonals = np.sqrt(precisions / (1 if loss.formula.likelihood else 2))
+    if loss.reads_theta:
+        diagonals += (population.read_by(loss.head) & free) * np.sqrt(np.where(norms > 0, norms, 1))
+    scale = np.sqrt(norms + diagonals**2)
+    scale[~(scale > 0)] = 1
+    least = state.EPSILON * (50 + np.sqrt(rows) / 2)
+    ranks, roots, flat = np.empty(count, np.int64), Ragged.zeros(sizes**2), Ragged.zeros(sizes**2)
+    bases.find_bases(
+        triangles, thetas.offsets, taken, diagonals, scale, least, ranks, roots.values, flat.values
     )
-    precisions = np.where(finite[:, None], precisions * multiple[:, None], 0)
-    own = population.read_by(loss.head).reshape(free.shape) & free if loss.reads_theta else False
-    matrices = _stacked(
-        triangles, np.sqrt(precisions / (1 if loss.formula.likelihood else 2)) + own * _norms(triangles)
-    )
-    scale = _norms(matrices)
-    _, values, turn = np.linalg.svd(matrices / scale[:, None], full_matrices=False)
-    kept = values > state.EPSILON * (50 + np.sqrt(rows) / 2)[:, None]
-    basis = turn.mT * np.where(kept, 1 / values, 0)[:, None] / scale[..., None] * free[..., None]
-    flat, ranks = turn.mT * ~kept[:, None], kept.sum(axis=1)
     variances = np.where(rows > ranks, squares / (rows - ranks), np.nan)
-    if not _has_errors(loss, sandwich):
-        roots = np.full_like(basis, np.nan)
-    elif not (sandwich or loss.formula.likelihood):
-        roots = basis * np.sqrt(variances)[:, None, None]
-    else:
-        products = np.where(free[:, None], sum_hessian_times(backend, population, loss.head, basis.mT), 0)
-        curvature = np.where(kept[..., None], products + basis.mT * precisions[:, None], 0) @ basis
-        finite &= np.isfinite(curvature).all(axis=(1, 2))
-        roots, without, lost = _inverse_roots(np.where(finite[:, None, None], curvature, 0), kept)
-        roots, without = basis @ roots, scale[..., None] * (basis @ without)
-        flat = np.concatenate([flat, without / _norms(without)[:, None]], axis=2)
-        ranks = ranks - lost
-        if sandwich:
-            scores = _stacked(
-                _triangles(backend, population, loss.head, free)[0], np.sqrt(precisions * multiple[:, None])
+    found = Factors(np.where(finite, ranks, NO_RANK), roots, flat, scale, variances)
+    multiples_of_the_bases = np.sqrt(variances) if _has_errors(loss, sandwich) else np.nan
+    if _has_errors(loss, sandwich) and (sandwich or loss.formula.likelihood):
+        for size in np.unique(sizes).tolist():
+            items = np.flatnonzero(sizes == size)
+            _take_the_curvature(
+                backend, population, loss, found, items, free, precisions, multiples if sandwich else None
             )
-            roots = roots @ (scores @ roots).mT * np.where(rows > ranks, 1, np.nan)[:, None, None]
-    roots[~finite] = np.nan
-    return Factors(np.where(finite, ranks, NO_RANK), roots, flat, scale, variances)
+        multiples_of_the_bases = np.where(sandwich & (rows <= found.ranks), np.nan, 1)
+    roots.values *= np.repeat(np.where(found.ranks == NO_RANK, np.nan, multiples_of_the_bases), sizes**2)
+    return found
+
+
+def _take_the_curvature(
+    backend: Backend,
+    population: Population,
+    loss: Loss,
+    found: Factors,
+    items: Ints,
+    free: Flags,
+    precisions: Floats,
+    sandwich: Floats | None,
+) -> None:
+    """For items with thetas of one length, turn their bases in `found` into roots of the inverse Hessian.
+
+    For the `sandwich` instead, that is each entry's multiple of the negative log-likelihood.
+    """
+    some, cells = population.take(items), found.roots.places(items)
+    count, size = len(items), len(some.thetas[0])
+    entries = population.thetas.places(items).reshape(count, size)
+    basis, ranks = found.roots.values[cells].reshape(count, size, size), found.ranks[items]
+    free, precisions, kept = free[entries], precisions[entries], np.arange(size) < ranks[:, None]
+    products = np.where(free[:, None], sum_hessian_times(backend, some, loss.head, basis.mT), 0)
+    curvature = np.where(kept[..., None], products + basis.mT * precisions[:, None], 0) @ basis
+    finite = np.isfinite(curvature).all(axis=(1, 2)) & (ranks != NO_RANK)
+    roots, without, lost = _inverse_roots(np.where(finite[:, None, None], curvature, 0), kept)
+    roots, without = basis @ roots, found.scale[entries][..., None] * (basis @ without)
+    if sandwich is not None:
+        scores = _triangles(backend, some, loss.head).reshape(count, size + 1, size + 1)[:, :-1, :-1]
+        scores = _with_rows(np.where(free[:, None], scores, 0), np.sqrt(precisions * sandwich[entries]))
+        roots = roots @ (scores @ roots).mT
+    # The directions without curvature come first, where the basis has left `flat` empty.
+    found.flat.values[cells] += (without / _norms(without)[:, None]).ravel()
+    found.roots.values[cells] = roots.ravel()
+    found.ranks[items] = np.where(finite, ranks - lost, NO_RANK)
 
 
 def _inverse_roots(curvatures: Floats, kept: Flags) -> tuple[Floats, Floats, Ints]:
@@ -164,19 +194,15 @@ def covariances(
     ranks = np.zeros_like(sizes)
     variances = np.empty_like(thetas.values)
     undetermined = np.zeros(len(thetas.values), np.bool_)
-    alike = [np.flatnonzero((sizes == size) & ~wide) for size in np.unique(sizes[~wide]).tolist()]
-    for items in [*alike, *np.flatnonzero(wide)[:, None]]:
-        entries = runs(thetas.offsets[items], sizes[items])
+    for items in filter(len, [np.flatnonzero(~wide), *np.flatnonzero(wide)[:, None]]):
+        entries = thetas.places(items)
+        some = population if len(items) == len(population) else population.take(items)
         find = _wide if wide[items[0]] else _dense
-        ranks[items], lost, found, whole = find(
-            backend, population.take(items), loss, weights, limits.take(entries), sandwich
-        )
-        variances[entries] = np.where(lost, np.nan, found).ravel()
-        undetermined[entries] = lost.ravel()
+        ranks[items], lost, found, whole = find(backend, some, loss, weights, limits.take(entries), sandwich)
+        variances[entries], undetermined[entries] = np.where(lost, np.nan, found), lost
         if whole is not None:
-            matrices.values[matrices.places(items)] = np.where(
-                lost[:, None] | lost[..., None], np.nan, whole
-            ).ravel()
+            row, column = square_entries(some.thetas)
+            matrices.values[matrices.places(items)] = np.where(lost[row] | lost[column], np.nan, whole)
     unknown = state.NO_FREEDOM if _has_errors(loss, sandwich) else state.NOT_SMOOTH
     reasons = {
         state.FIXED: limits.low == limits.high,
@@ -193,11 +219,11 @@ def covariances(
 def _dense(
     backend: Backend, population: Population, loss: Loss, weights: Weights, limits: Limits, sandwich: bool
 ) -> tuple[Ints, Flags, Floats, Floats | None]:
-    """For each item: its rank, which entries are undetermined, their variances, and its matrix."""
-    found = factors_of(backend, population, loss, weights, limits, sandwich)
-    whole = found.roots @ found.roots.mT
-    lost = (found.flat**2).sum(axis=2) > _SHARE**2
-    return found.ranks, lost, np.diagonal(whole, axis1=1, axis2=2), (whole + whole.mT) / 2
+    """The ranks, which entries are undetermined, their variances, and the matrices end to end."""
+    found, thetas = factors_of(backend, population, loss, weights, limits, sandwich), population.thetas
+    whole, (variances, shares) = np.empty_like(found.roots.values), np.empty((2, len(thetas.values)))
+    bases.multiply_out(found.roots.values, found.flat.values, thetas.offsets, whole, variances, shares)
+    return found.ranks, shares > _SHARE**2, variances, whole
 
 
 def _wide(
@@ -224,17 +250,17 @@ def _wide(
         meat = layout.whole(products(loss.head)[0])
         meat.setdiag(meat.diagonal() + limits.precisions * multiple**2)
     if not np.isfinite(curvature.sum() + squares):
-        unknown = np.full((1, len(theta)), np.nan)
+        unknown = np.full(len(theta), np.nan)
         return (
             np.array([NO_RANK]),
             unknown != 0,
             unknown,
-            unknown[None] if len(theta) <= LISTED_ENTRIES else None,
+            np.repeat(unknown, len(theta)) if len(theta) <= LISTED_ENTRIES else None,
         )
     diagonal = limits.precisions * multiple / (1 if by_hessian else 2)
     found = Bordered(layout, curvature, diagonal, free).inverse(meat, len(theta) <= LISTED_ENTRIES)
     factor = 1.0 if by_hessian else squares / (rows - found.rank)
     if not _has_errors(loss, sandwich) or (rows <= found.rank and not loss.formula.likelihood):
         factor = np.nan
-    whole = None if found.matrix is None else factor * found.matrix[None]
-    return np.array([found.rank]), found.undetermined[None], factor * found.variances[None], whole
+    whole = None if found.matrix is None else factor * found.matrix.ravel()
+    return np.array([found.rank]), found.undetermined, factor * found.variances, whole
