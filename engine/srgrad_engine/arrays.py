@@ -98,10 +98,10 @@ class Ragged:
         numbers = self.values.tolist()
         return [numbers[begin:end] for begin, end in pairwise(self.offsets.tolist())]
 
-    def matrices(self, rows: Sequence[int], columns: Sequence[int]) -> list[Floats]:
-        """A view of each vector as a matrix."""
-        spans = zip(pairwise(self.offsets.tolist()), rows, columns, strict=True)
-        return [self.values[begin:end].reshape(height, width) for (begin, end), height, width in spans]
+    def squares(self, sizes: Sequence[int]) -> list[Floats]:
+        """A view of each vector as a square matrix."""
+        spans = zip(pairwise(self.offsets.tolist()), sizes, strict=True)
+        return [self.values[begin:end].reshape(size, size) for (begin, end), size in spans]
 
 
 def square_entries(vectors: Ragged) -> tuple[Ints, Ints]:

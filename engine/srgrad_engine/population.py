@@ -1,14 +1,14 @@
 """The engine's unit of work."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
-from srgrad_engine.arrays import Flags, Ints, Ragged, Tape, offsets_of
-from srgrad_engine.compiler.tree import POSTFIX, SPREAD, Tree, flat_tapes
+from srgrad_engine.arrays import Flags, Ints, Ragged, offsets_of
+from srgrad_engine.compiler.tree import NODE_BYTES, POSTFIX, SPREAD, Tree, flat_tapes
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.losses.loss import Head
 from srgrad_engine.operators.terms import PARAM
@@ -34,13 +34,15 @@ class Repeated(Sequence[Tree]):
 class Population:
     """Items as columns: item i is `trees[i]` at `thetas[i]` on the rows `rows[row_set[i]]`.
 
-    Kernels check no bounds, so a population comes from `api`, or from another population.
+    Kernels check no bounds, so a population comes from `api`, or from another population. One that is
+    to run at many thetas has `kept`, where a back end may leave what depends on its trees alone.
     """
 
     trees: Sequence[Tree]
     thetas: Ragged
     rows: RowSets
     row_set: Ints
+    kept: dict[Hashable, Any] | None = None
 
     def __len__(self) -> int:
         return len(self.trees)
@@ -48,6 +50,10 @@ class Population:
     @property
     def row_counts(self) -> Ints:
         return self.rows.counts[self.row_set]
+
+    @property
+    def nodes(self) -> Ints:
+        return np.fromiter(map(len, map(POSTFIX, self.trees)), np.int64, len(self)) // NODE_BYTES
 
     @property
     def _distinct_trees(self) -> Sequence[Tree]:
@@ -93,17 +99,12 @@ class Population:
         return Population(trees, thetas, self.rows, self.row_set[items])
 
     def at(self, thetas: Ragged) -> "Population":
-        return Population(self.trees, thetas, self.rows, self.row_set)
+        return Population(self.trees, thetas, self.rows, self.row_set, self.kept)
 
     def on_each(self, item: int, rows: RowSets) -> "Population":
         """One item, once on each of these sets of rows."""
         copies = self.take(np.full(len(rows), item))
         return Population(copies.trees, copies.thetas, rows, np.arange(len(rows)))
-
-    def tapes(self) -> tuple[Tape, Ints]:
-        """All the tapes end to end, and the item that each node belongs to."""
-        tapes, offsets = flat_tapes(list(map(POSTFIX, self.trees)))
-        return tapes, np.repeat(np.arange(len(self)), np.diff(offsets))
 
     def read_by(self, head: Head) -> Flags:
         """For each entry of the thetas, whether the head itself reads it."""
@@ -111,7 +112,7 @@ class Population:
             written, owners = self.as_written()
             return written.read_by(head)[owners]
         read, offsets = np.zeros(len(self.thetas.values), np.bool_), self.thetas.offsets
-        for index in np.unique(head.tape[head.tape[:, 0] == PARAM, 1]).astype(np.int64):
+        for index in {int(payload) for code, payload in head.tape.tolist() if code == PARAM}:
             read[(offsets[1:] if index < 0 else offsets[:-1]) + index] = True
         return read
 
@@ -120,7 +121,8 @@ class Population:
         if self.labelled:
             written, owners = self.as_written()
             return written.used(head)[owners]
-        used, (tapes, owners) = self.read_by(head), self.tapes()
-        leaves = tapes[:, 0] == PARAM
-        used[self.thetas.offsets[owners[leaves]] + tapes[leaves, 1].astype(np.int64)] = True
+        used, (tapes, offsets) = self.read_by(head), flat_tapes(list(map(POSTFIX, self.trees)))
+        leaves = np.flatnonzero(tapes[:, 0] == PARAM)
+        firsts = np.repeat(self.thetas.offsets[:-1], np.diff(leaves.searchsorted(offsets)))
+        used[firsts + tapes[leaves, 1].astype(np.int64)] = True
         return used

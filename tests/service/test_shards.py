@@ -85,6 +85,25 @@ def test_fit_and_report(whole, sharded, loss):
     np.testing.assert_allclose(ours.standard_errors, theirs.standard_errors, 1e-8)
 
 
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}, {"rows": [8999, 3, 8501, 3, 200, 7, 9, 8700]}])
+def test_fits_on_shards_at_hand_have_the_bits_of_those_on_dask(client, cluster, options):
+    models = [
+        MODEL,
+        "t0*t1*x0 + t2",
+        "t0*sqrt(t1*floor(x0)) + t2",
+        "log(t0 - x0) + t1*t2",
+        "t0*exp(sin(x0)*t1) + t2",
+    ]
+    here, there = (
+        [
+            repr((fit.loss, fit.theta.tolist(), fit.evaluations, fit.warnings))
+            for fit in split(own).fit_batch(models, [THETA] * 5, max_iterations=8, **options)
+        ]
+        for own in (client, cluster.client)
+    )
+    assert here == there
+
+
 def test_a_job_on_shards(whole, sharded):
     [result] = sharded.submit([MODEL], [THETA], kind="evaluate").wait()
     assert result.loss == pytest.approx(whole.evaluate(MODEL, THETA).loss, rel=1e-12)

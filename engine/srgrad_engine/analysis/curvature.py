@@ -1,5 +1,7 @@
 """Exact second derivatives of a loss: of the sum of a head over the rows, under a reduction."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from srgrad_engine.analysis.weights import Weights
@@ -67,22 +69,31 @@ def _symmetric(matrix: Floats) -> Floats:
 
 @np.errstate(all="ignore")
 def hessian_diagonals(
-    backend: Backend, population: Population, head: Head, reduction: int, weights: Weights
-) -> Floats:
-    """Laid out as the thetas are."""
+    backend: Backend,
+    population: Population,
+    head: Head,
+    reduction: int,
+    weights: Weights,
+    beside: Sequence[Head],
+) -> tuple[Floats, Floats]:
+    """The diagonals, laid out as the thetas are, and the sums that the same pass gives.
+
+    Those have a row for each item: of the heads `beside`, and then of `head`. One that was not found is NaN.
+    """
     thetas, diagonals = population.thetas, np.empty(len(population.thetas.values))
-    large = thetas.lengths * np.array([tree.nodes for tree in population.trees]) > _LARGEST_DIAGONAL
-    large &= np.array([tree.spread is None for tree in population.trees], np.bool_)
+    totals = np.full((len(population), len(beside) + 1), np.nan)
+    large = thetas.lengths * population.nodes > _LARGEST_DIAGONAL
+    if population.labelled:
+        large &= [tree.spread is None for tree in population.trees]
     for item in np.flatnonzero(large)[:, None]:
         [matrix] = hessians(backend, population.take(item), head, reduction, weights)
         diagonals[thetas.places(item)] = np.diag(matrix)
     small = np.flatnonzero(~large)
-    some, sizes = population.take(small), thetas.lengths[small]
-    sums = backend.reduce(some, Query(head, CURVATURES, SUM))
-    first, second = derivatives_by_sum(
-        reduction, weights.total[some.row_set], sums.values[sums.offsets[1:] - 1]
-    )
+    some, sizes = population.take(small) if large.any() else population, thetas.lengths[small]
+    sums = backend.reduce(some, Query(Head(head.tape, beside), CURVATURES, SUM))
+    totals[small] = sums.values[sums.offsets[1:, None] + np.arange(-totals.shape[1], 0)]
+    first, second = derivatives_by_sum(reduction, weights.total[some.row_set], totals[small, -1])
     curvatures, gradients = (sums.values[runs(sums.offsets[:-1] + skip, sizes)] for skip in (0, sizes))
     first, second = np.repeat(first, sizes), np.repeat(second, sizes)
     diagonals[thetas.places(small)] = first * curvatures + np.where(second == 0, 0, second * gradients**2)
-    return diagonals
+    return diagonals, totals

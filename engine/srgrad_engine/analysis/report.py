@@ -7,10 +7,11 @@ from scipy.special import stdtrit
 
 from srgrad_engine.analysis.covariance import NO_RANK, Covariances, covariances, uses_sandwich
 from srgrad_engine.analysis.curvature import hessian_diagonals
+from srgrad_engine.analysis.description_length import description_lengths
 from srgrad_engine.analysis.evaluate import evaluate, penalties
 from srgrad_engine.analysis.intervals import bootstrap_intervals, profile_intervals
 from srgrad_engine.analysis.weights import Weights
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, runs
+from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, square_entries
 from srgrad_engine.backends.base import SUM, Backend, Query
 from srgrad_engine.compiler.pipeline import VALUE_ONLY
 from srgrad_engine.compiler.tree import LEVEL
@@ -19,7 +20,7 @@ from srgrad_engine.fitting.fits import Limits
 from srgrad_engine.losses.loss import Head, Loss
 from srgrad_engine.losses.reduction import PROFILE, finish_each
 from srgrad_engine.operators.templates import tape_of
-from srgrad_engine.operators.terms import CONST, VAR, leaf, op
+from srgrad_engine.operators.terms import VAR, leaf, op
 from srgrad_engine.population import Population
 
 
@@ -33,6 +34,15 @@ class Uncertainty(NamedTuple):
     seed: int = 0
 
 
+class Metrics(NamedTuple):
+    """A column for each measure of how near the models come to the target."""
+
+    mse: Floats
+    rmse: Floats
+    mae: Floats
+    r2: Floats
+
+
 class Reports(NamedTuple):
     """A column for each field of a report. NaN stands for what is not defined, and `doubts` say why.
 
@@ -41,7 +51,7 @@ class Reports(NamedTuple):
 
     finite: Flags
     loss: Floats
-    metrics: dict[str, Floats]
+    metrics: Metrics
     log_likelihood: Floats
     aic: Floats
     bic: Floats
@@ -61,15 +71,12 @@ def report(
     """An entry on a bound is held there, and one whose bounds are equal was never fitted."""
     thetas, rows = population.thetas, weights.observations[population.row_set]
     fitted = population.used(loss.head) & (limits.low < limits.high)
-    sums = backend.reduce(population, Query(loss.head, VALUE_ONLY, SUM))
-    values = _reduced(sums, loss.formula.reduction, population, weights)
+    sums, fisher = _sums_and_fisher(backend, population, loss, weights)
+    values = _reduced(sums[loss.head.key], loss.formula.reduction, population, weights)
     found = covariances(backend, population, loss, weights, limits, uses_sandwich(loss, asked.sandwich))
-    nll, fisher = np.full(len(population), np.nan), np.zeros(len(thetas.values))
-    if loss.formula.likelihood:
-        nll = values
-        fisher = hessian_diagonals(backend, population, loss.head, loss.formula.reduction, weights)
-    elif loss.residual:
-        nll, fisher = _at_the_best_variance(backend, population, loss, weights, sums)
+    nll = values if loss.formula.likelihood else np.full(len(population), np.nan)
+    if loss.residual and not loss.formula.likelihood:
+        nll, fisher = _at_the_best_variance(backend, population, weights, sums[loss.head.key], fisher)
     errors = Ragged(np.sqrt(found.variances), thetas.offsets)
     count = np.bincount(thetas.owners, fitted, len(population))
     intervals = _intervals(backend, population, loss, weights, limits, found, asked)
@@ -81,7 +88,7 @@ def report(
         log_likelihood=-nll,
         aic=2 * nll + 2 * count,
         bic=2 * nll + count * np.log(rows),
-        mdl=nll + _description_lengths(population, np.where(fitted, fisher, 0)),
+        mdl=nll + description_lengths(population, np.where(fitted, fisher, 0)),
         rank=found.ranks,
         standard_errors=errors,
         covariance=found.matrices,
@@ -92,10 +99,10 @@ def report(
 
 
 def _correlations(covariance: Ragged, errors: Ragged) -> Ragged:
-    sizes, owners = errors.lengths, covariance.owners
-    row, column = np.divmod(runs(0 * sizes, covariance.lengths), sizes[owners])
-    first, second = (errors.values[errors.offsets[owners] + index] for index in (row, column))
-    ratios = covariance.values / (first * second)
+    listed = np.flatnonzero(covariance.lengths)
+    errors = errors if len(listed) == len(errors) else errors.take(listed)
+    row, column = square_entries(errors)
+    ratios = covariance.values / (errors.values[row] * errors.values[column])
     return Ragged(np.where(row == column, np.round(ratios), np.clip(ratios, -1, 1)), covariance.offsets)
 
 
@@ -130,9 +137,32 @@ def _intervals(
     return intervals
 
 
-def _reduced(sums: Ragged, reduction: int, population: Population, weights: Weights) -> Floats:
-    values = sums.values.copy()
-    finish_each(reduction, weights.total[population.row_set], values, sums.offsets)
+def _sums_and_fisher(
+    backend: Backend, population: Population, loss: Loss, weights: Weights
+) -> tuple[dict[bytes, Floats], Floats]:
+    """The sums of the loss and the metrics by their heads' keys, and the observed information's diagonal.
+
+    For least squares that is at the best variance. A loss that gives no likelihood has none.
+    """
+    beside = [metric.head for metric in loss.metrics.values() if metric.head.key != loss.head.key]
+    fisher, totals = (
+        np.zeros(len(population.thetas.values)),
+        np.full((len(population), len(beside) + 1), np.nan),
+    )
+    if loss.formula.likelihood or loss.residual:
+        reduction = loss.formula.reduction if loss.formula.likelihood else PROFILE
+        fisher, totals = hessian_diagonals(backend, population, loss.head, reduction, weights, beside)
+    sums = {}
+    for head, column in zip([*beside, loss.head], totals.T, strict=True):
+        if len(items := np.flatnonzero(np.isnan(column))):
+            column[items] = backend.reduce(population.take(items), Query(head, VALUE_ONLY, SUM)).values
+        sums[head.key] = column
+    return sums, fisher
+
+
+def _reduced(sums: Floats, reduction: int, population: Population, weights: Weights) -> Floats:
+    values = sums.copy()
+    finish_each(reduction, weights.total[population.row_set], values, np.arange(len(values) + 1))
     return values
 
 
@@ -143,11 +173,10 @@ def _levels(population: Population) -> tuple[Population, Ints]:
 
 
 def _at_the_best_variance(
-    backend: Backend, population: Population, loss: Loss, weights: Weights, squares: Ragged
+    backend: Backend, population: Population, weights: Weights, squares: Floats, fisher: Floats
 ) -> tuple[Floats, Floats]:
     """The negative log-likelihood of normal residuals of unknown variance, and its Hessian's diagonal."""
     nll = _reduced(squares, PROFILE, population, weights)
-    fisher = hessian_diagonals(backend, population, loss.head, PROFILE, weights)
     if backend.schema.weights is None:
         return nll, fisher
     # The loss counts a weight as so many rows. Here, as in the covariance, it is a relative
@@ -165,12 +194,10 @@ def _at_the_best_variance(
 
 
 def _metrics(
-    backend: Backend, population: Population, loss: Loss, weights: Weights, sums: Ragged
-) -> dict[str, Floats]:
+    backend: Backend, population: Population, loss: Loss, weights: Weights, sums: dict[bytes, Floats]
+) -> Metrics:
     mse, mae = (
-        _reduced(sums, metric.formula.reduction, population, weights)
-        if metric.head.key == loss.head.key
-        else evaluate(backend, population, metric, weights, False).losses
+        _reduced(sums[metric.head.key], metric.formula.reduction, population, weights)
         for metric in loss.metrics.values()
     )
     # The squared error of a level has slope 2·(level − mean). A second step mends the first's rounding.
@@ -178,32 +205,4 @@ def _metrics(
     for _ in range(2):
         levels.thetas.values -= evaluate(backend, levels, loss.squares, weights, True).numbers.values[::2] / 2
     variance = evaluate(backend, levels, loss.squares, weights, False).losses[which]
-    return {
-        "mse": mse,
-        "rmse": np.sqrt(mse),
-        "mae": mae,
-        "r2": np.where(variance != 0, 1 - mse / variance, np.nan),
-    }
-
-
-def _description_lengths(population: Population, fisher: Floats) -> Floats:
-    """In nats: the tree, its integer constants, and the parameters that can be told from 0."""
-    tapes, owners = population.tapes()
-    count = len(population)
-    sizes = np.abs(population.thetas.values)
-    codes, payloads = tapes.T
-    order = np.lexsort((payloads, codes, owners))
-    first_of_its_kind = np.ones(len(order), np.bool_)
-    first_of_its_kind[1:] = np.any(
-        [np.diff(column[order]) != 0 for column in (owners, codes, payloads)], axis=0
-    )
-    integers = (codes == CONST) & (payloads == np.floor(payloads)) & (payloads != 0)
-    told = sizes * np.sqrt(fisher / 12) >= 1
-    lengths: Floats = (
-        np.bincount(owners, minlength=count) * np.log(np.bincount(owners, first_of_its_kind, count))
-        + np.bincount(owners[integers], np.log(2 * np.abs(payloads[integers])), count)
-        + np.bincount(
-            population.thetas.owners[told], 0.5 * np.log(fisher[told] / 3) + np.log(sizes[told]), count
-        )
-    )
-    return lengths
+    return Metrics(mse, np.sqrt(mse), mae, np.where(variance != 0, 1 - mse / variance, np.nan))

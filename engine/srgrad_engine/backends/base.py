@@ -55,9 +55,9 @@ class Query(NamedTuple):
             case pipeline.ALONG_DIRECTION:
                 return population.thetas.lengths // 2 + 1
             case pipeline.CURVATURES:
-                return 2 * population.thetas.lengths + 1
+                return 2 * population.thetas.lengths + self.head.values
             case pipeline.EVERY_NODE:
-                return np.array([tree.nodes + 1 for tree in population.trees], np.int64)
+                return population.nodes + 1
         count = len(schema.features) if self.derivatives == pipeline.BY_INPUTS else 0
         return np.full(len(population), count + 1)
 

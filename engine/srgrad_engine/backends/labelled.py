@@ -95,7 +95,7 @@ class LabelledBackend:
         width = int(query.widths(population, self.schema)[0])
         cells, entries = cells_and_entries(self.inner, population, 0, size)
         twice = np.hstack([entries, size + entries])
-        value = np.full((len(entries), 1), width - 1)
+        value = np.tile(np.arange(width - query.head.values, width), (len(entries), 1))
         # For each cell, which of the item's outputs each of its own is.
         if query.derivatives in (BY_THETA, ALONG_DIRECTION, CURVATURES):
             outputs = np.hstack([twice if query.derivatives == CURVATURES else entries, value])

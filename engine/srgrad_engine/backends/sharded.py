@@ -9,6 +9,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, Records
 from srgrad_engine.backends.base import EXTENT, STORE, WAVE_WORDS, Backend, Descents, Query
+from srgrad_engine.backends.cpu.backend import CpuBackend
 from srgrad_engine.backends.cpu.batch import combine_parts
 from srgrad_engine.backends.lockstep import fit_in_lockstep
 from srgrad_engine.data.rows import RowSets, ShardRows, as_index, split
@@ -16,6 +17,7 @@ from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.fitting.fits import Fits, Settings
+from srgrad_engine.fitting.state import SAMPLE_GRADIENT
 from srgrad_engine.population import Population
 
 Answer = TypeVar("Answer")
@@ -42,6 +44,8 @@ class ShardedBackend:
     open_table: Callable[[Table, Deadline], Backend]
     # For a category and a shard, the dataset's code for each of the shard's own.
     recoding: Callable[[int, int], Ints]
+    # Gives each shard's back end, if all are small enough to be open in this process at once.
+    at_hand: Callable[[int], CpuBackend] | None = None
     wave_words: int = WAVE_WORDS
     # A fit asks about the same rows in every pass.
     _last_split: tuple[RowSets, list[ShardRows]] | None = field(default=None, repr=False)
@@ -100,7 +104,13 @@ class ShardedBackend:
         return Descents.none(population)
 
     def fit(self, population: Population, queries: Mapping[int, Query], fits: Fits, stop: Deadline) -> None:
-        fit_in_lockstep(self, population, queries, fits, stop)
+        if self.at_hand and SAMPLE_GRADIENT not in queries:
+            parts = self._split(population.rows)
+            here = self.at_hand(parts[0].shard).until(self.deadline)
+            if not here.shares_each_pass(population, queries):
+                shards = [(self.at_hand(part.shard).table, part.rows) for part in parts]
+                return here.fit_on_shards(shards, population, queries, fits, stop)
+        return fit_in_lockstep(self, population, queries, fits, stop)
 
 
 def _extents(rows: RowSets, domains: Records, shard: Backend) -> Records:

@@ -30,40 +30,41 @@ from srgrad_engine.compiler.graph import (
     ZERO,
     apply,
     constant,
+    float_of,
     instantiate,
     new_holes,
 )
-from srgrad_engine.native.jit import inner, inner_on_views
+from srgrad_engine.native.jit import inlined, inner, inner_on_views
 from srgrad_engine.operators.templates import ARITY, PARTIAL, RESULT, TAKEN
+from srgrad_engine.operators.terms import CONST
 
-_VALUE, _FACTOR, _MASK = range(3)
+VALUE, FACTOR, MASK = range(3)
+# The limit for derivatives by every leaf of a kind.
+ALL = 1 << 62
 
 
 @inner
 def differentiate(graph: Ints, root: int, leaf: int, first: int, limit: int, careful: bool) -> Ints:
     """Rows of (index, value, factor): the root's derivative by each `leaf` from `first` to before `limit`."""
-    varies = _varying(graph, root, leaf, first, limit)
+    varies = varying(graph, root, leaf, first, limit)
     adjoints = np.zeros((root + 1, 3), np.int64)
-    adjoints[root, _VALUE] = adjoints[root, _FACTOR] = adjoints[root, _MASK] = ONE
+    adjoints[root, VALUE] = adjoints[root, FACTOR] = adjoints[root, MASK] = ONE
     derivatives = np.empty((root + 1, 3), np.int64)
     found = 0
     holes = new_holes()
     for node in range(root, ZERO, -1):
         op = graph[node, OP]
-        value = adjoints[node, _VALUE]
-        factor = adjoints[node, _FACTOR]
-        mask = adjoints[node, _MASK]
+        value = adjoints[node, VALUE]
+        factor = adjoints[node, FACTOR]
+        mask = adjoints[node, MASK]
         if value == NONE or not varies[node]:
             continue
         if op == leaf:
             derivatives[found, 0] = graph[node, OPERAND]
-            derivatives[found, 1] = _masked(graph, value, mask)
+            derivatives[found, 1] = masked(graph, value, mask)
             derivatives[found, 2] = factor
             found += 1
-        holes[0] = graph[node, 1]
-        holes[1] = graph[node, 2]
-        holes[2] = graph[node, 3]
-        holes[RESULT] = node
+        fill_holes(graph, node, holes)
         for place in range(ARITY[op]):
             operand = holes[place]
             start, stop = PARTIAL[op, place, 0], PARTIAL[op, place, 1]
@@ -72,20 +73,41 @@ def differentiate(graph: Ints, root: int, leaf: int, first: int, limit: int, car
             partial = instantiate(graph, start, stop, holes, CHAIN if careful else MUL)
             if careful:
                 product, scale = apply(graph, CHAIN, value, partial, NONE), ONE
-            elif op == DIV and graph[holes[1], DEPENDS] & ~graph[holes[0], DEPENDS] & ON_ROW:
-                product, scale = _through_quotient(graph, value, factor, node, place)
             else:
-                product, scale = _hoisted_product(graph, value, factor, partial)
-            reached = mask
-            start, stop = TAKEN[op, place, 0], TAKEN[op, place, 1]
-            if start != stop:
-                reached = apply(graph, MUL, mask, instantiate(graph, start, stop, holes, MUL), NONE)
-            _accumulate(graph, adjoints[operand], product, scale, reached)
+                product, scale = times_partial(graph, value, factor, node, place, partial)
+            add_to_adjoint(graph, adjoints[operand], product, scale, mask_below(graph, mask, holes, place))
     return derivatives[:found]
 
 
+@inlined
+def fill_holes(graph: Ints, node: int, holes: Ints) -> None:
+    """With a node's operands and itself, for its operator's rules."""
+    holes[0], holes[1], holes[2], holes[RESULT] = graph[node, 1], graph[node, 2], graph[node, 3], node
+
+
+@inlined
+def mask_below(graph: Ints, mask: int, holes: Ints, place: int) -> int:
+    """Where one operand of the node in the holes reaches the root, if the node does under `mask`."""
+    op = graph[holes[RESULT], OP]
+    start, stop = TAKEN[op, place, 0], TAKEN[op, place, 1]
+    return (
+        mask if start == stop else apply(graph, MUL, mask, instantiate(graph, start, stop, holes, MUL), NONE)
+    )
+
+
+@inlined
+def times_partial(
+    graph: Ints, value: int, factor: int, node: int, place: int, partial: int
+) -> tuple[int, int]:
+    """One step of a fast sweep: value·factor times a node's partial by one operand."""
+    a, b = graph[node, OPERAND], graph[node, OPERAND + 1]
+    if graph[node, OP] == DIV and graph[b, DEPENDS] & ~graph[a, DEPENDS] & ON_ROW:
+        return _through_quotient(graph, value, factor, node, place)
+    return hoisted_product(graph, value, factor, partial)
+
+
 @inner
-def _varying(graph: Ints, root: int, leaf: int, first: int, limit: int) -> Flags:
+def varying(graph: Ints, root: int, leaf: int, first: int, limit: int) -> Flags:
     varies = np.zeros(root + 1, np.bool_)
     for node in range(ONE, root + 1):
         op = graph[node, OP]
@@ -107,10 +129,18 @@ def _cancels(graph: Ints, node: int) -> bool:
 
 
 @inner_on_views
-def _hoisted_product(graph: Ints, value: int, factor: int, partial: int) -> tuple[int, int]:
+def _scalar_product(graph: Ints, a: int, b: int) -> int:
+    """Most factors are a sign or 2. Their products are found now, and not in every pass."""
+    if ONE not in (a, b) and graph[a, OP] == graph[b, OP] == CONST:
+        return constant(graph, float_of(graph[a, OPERAND]) * float_of(graph[b, OPERAND]))
+    return apply(graph, MUL, a, b, NONE)
+
+
+@inner_on_views
+def hoisted_product(graph: Ints, value: int, factor: int, partial: int) -> tuple[int, int]:
     """value·factor·partial, with the partial's sign and scalar part moved to the factor."""
     if graph[partial, OP] == NEG:
-        factor = apply(graph, MUL, factor, constant(graph, -1.0), NONE)
+        factor = _scalar_product(graph, factor, constant(graph, -1.0))
         partial = graph[partial, OPERAND]
     first, second = partial, ONE
     if graph[partial, OP] == MUL:
@@ -123,7 +153,7 @@ def _hoisted_product(graph: Ints, value: int, factor: int, partial: int) -> tupl
         if graph[part, DEPENDS] & ON_ROW:
             value = apply(graph, MUL, value, part, NONE)
         else:
-            factor = apply(graph, MUL, factor, part, NONE)
+            factor = _scalar_product(graph, factor, part)
     return value, factor
 
 
@@ -138,19 +168,19 @@ def _through_quotient(graph: Ints, value: int, factor: int, quotient: int, place
 
 
 @inner_on_views
-def _masked(graph: Ints, value: int, mask: int) -> int:
+def masked(graph: Ints, value: int, mask: int) -> int:
     return value if mask == ONE else apply(graph, WHERE, mask, value, ZERO)
 
 
 @inner_on_views
-def _accumulate(graph: Ints, adjoint: Ints, value: int, factor: int, mask: int) -> None:
-    held, held_factor, held_mask = adjoint[_VALUE], adjoint[_FACTOR], adjoint[_MASK]
+def add_to_adjoint(graph: Ints, adjoint: Ints, value: int, factor: int, mask: int) -> None:
+    held, held_factor, held_mask = adjoint[VALUE], adjoint[FACTOR], adjoint[MASK]
     if held != NONE:
         if factor != held_factor:
             held = apply(graph, MUL, held, held_factor, NONE)
             value, factor = apply(graph, MUL, value, factor, NONE), ONE
         if mask != held_mask:
-            held, value = _masked(graph, held, held_mask), _masked(graph, value, mask)
+            held, value = masked(graph, held, held_mask), masked(graph, value, mask)
             mask = ONE if ONE in (mask, held_mask) else apply(graph, MAX, mask, held_mask, NONE)
         value = apply(graph, ADD, held, value, NONE)
-    adjoint[_VALUE], adjoint[_FACTOR], adjoint[_MASK] = value, factor, mask
+    adjoint[VALUE], adjoint[FACTOR], adjoint[MASK] = value, factor, mask

@@ -11,7 +11,7 @@ import numpy as np
 from srgrad_engine.arrays import Ints
 from srgrad_engine.native.jit import inner, inner_on_views
 from srgrad_engine.operators.table import CODES
-from srgrad_engine.operators.templates import ARITY, TEMPLATES
+from srgrad_engine.operators.templates import ARITY, DEEPEST, TEMPLATES
 from srgrad_engine.operators.terms import CONST, HOLE, LEAVES, PARAM, VAR
 
 OP, OPERAND, DEPENDS, _NEXT, _BUCKET, _FIELDS = 0, 1, 4, 5, 6, 7
@@ -139,4 +139,4 @@ def instantiate(graph: Ints, start: int, stop: int, holes: Ints, times: int) -> 
 
 @inner
 def new_holes() -> Ints:
-    return np.empty(len(TEMPLATES), np.int64)
+    return np.empty(4 + DEEPEST, np.int64)

@@ -10,14 +10,19 @@ are a header, read as a flat list; the rest are the sections, in this order:
     STATIC_CODE    code, slot, a, b, c    depends on the row alone, and is worth keeping
     ROW_CODE       code, slot, a, b, c    the rest
     TERMS          a, b                   what a row contributes: the product of two slots
-    OUTPUTS        position, term, slot   a term times a scalar factor; position −1, the value, comes first
+    OUTPUTS        position, term, slot   a term times a scalar factor; the value comes first
+
+A negative position counts from the end of the answer, where the value stands.
 """
 
 WIDTH = 5
 SCALAR_INPUTS, COLUMNS, STATICS, SCALAR_CODE, STATIC_CODE, ROW_CODE, TERMS, OUTPUTS = range(8)
 
 # The header starts with the first row of each section and the end of the last.
-SCALAR_SLOTS, FIRST_REGISTER, SLOTS, ROW_COST = range(9, 13)
-HEADER_ROWS = 3
+# VALUE_CODE is how many of the first instructions of ROW_CODE give the value.
+SCALAR_SLOTS, FIRST_REGISTER, SLOTS, ROW_COST, VALUE_CODE = range(9, 14)
+# From here on the header is 0, for a back end's own use.
+SPARE = 14
+HEADER_ROWS = 4
 
 VALUE_POSITION = -1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from srgrad_engine.arrays import Ints
+from srgrad_engine.arrays import Ints, Records
 from srgrad_engine.compiler import layout
 from srgrad_engine.compiler.graph import (
     DEPENDS,
@@ -15,151 +15,158 @@ from srgrad_engine.compiler.graph import (
     SQUARE,
     node_count,
 )
-from srgrad_engine.native.jit import inner
-from srgrad_engine.operators.templates import ARITY, COST
-from srgrad_engine.operators.terms import LEAVES, VAR
+from srgrad_engine.native.jit import inlined, inner, structure
+from srgrad_engine.operators.templates import COST
+from srgrad_engine.operators.terms import LEAVES
 
 # Reading a column from memory takes about this many cycles for eight rows, so a cheaper
 # subexpression is computed again instead of being kept.
 _WORTH_KEEPING = 12
 _FOREVER = 1 << 62
 
+# What is noted of each node. It has a bit in `sections` for each that it appears in. Its `term` counts from
+# 1. `cost` is that of a subexpression without theta, up to _WORTH_KEEPING. `free` is a stack of registers.
+_NOTE = structure(
+    sections=np.int64, slot=np.int64, term=np.int64, cost=np.int64, last_use=np.int64, free=np.int64
+)
+_BY_ROW, _STATIC = 1 << layout.ROW_CODE, 1 << layout.STATICS
+
 
 @inner
 def lower(graph: Ints, outputs: Ints, summed: bool, keep_statics: bool) -> Ints:
     """`outputs` has rows of (position, value, factor). Only a `summed` program has products as terms."""
-    count = node_count(graph)
-    terms, term_of = _terms(graph, outputs, summed)
-    sections = _assign_sections(graph, terms, outputs, keep_statics)
-    program = np.zeros((layout.HEADER_ROWS + 3 * count + 2 * len(outputs), layout.WIDTH), np.int64)
+    notes = np.zeros(node_count(graph), _NOTE)
+    # The nodes of each section, the last first, and the number of rows that each section has.
+    members, rows = np.empty((layout.TERMS, len(notes)), np.int64), np.zeros(layout.OUTPUTS + 1, np.int64)
+    if keep_statics:
+        _note_costs(graph, notes)
+    _note_outputs(graph, outputs, summed, notes, rows)
+    _assign_sections(graph, notes, members, rows)
+
+    program = np.zeros((layout.HEADER_ROWS + rows.sum(), layout.WIDTH), np.int64)
     header = program.reshape(-1)
-    slots = np.zeros(count, np.int64)
+    header[0] = layout.HEADER_ROWS
+    for section in range(len(rows)):
+        header[section + 1] = header[section] + rows[section]
+    header[layout.SCALAR_SLOTS] = rows[layout.SCALAR_INPUTS] + rows[layout.SCALAR_CODE]
+    header[layout.FIRST_REGISTER] = header[layout.SCALAR_SLOTS] + rows[layout.COLUMNS]
+    header[layout.ROW_COST] = 2 * rows[layout.TERMS]
 
-    used = 0
+    lasting = 0
     for section in (layout.SCALAR_INPUTS, layout.SCALAR_CODE, layout.COLUMNS, layout.STATICS):
-        if section == layout.COLUMNS:
-            header[layout.SCALAR_SLOTS] = used
-        elif section == layout.STATICS:
-            header[layout.FIRST_REGISTER] = used
-        for node in range(count):
-            if sections[node] >> section & 1:
-                slots[node] = used
-                used += 1
-    header[layout.SLOTS] = used
-
-    row = layout.HEADER_ROWS
-    for section in range(layout.TERMS):
-        header[section] = row
-        if section in (layout.STATIC_CODE, layout.ROW_CODE):
-            used = max(used, _allocate(graph, sections, section, terms, slots, header[layout.SLOTS]))
-        for node in range(count):
-            if sections[node] >> section & 1:
-                op = graph[node, OP]
-                program[row, 0] = op
-                program[row, 1] = slots[node]
-                program[row, 2] = graph[node, OPERAND]
-                for place in range(ARITY[op]):
-                    program[row, 2 + place] = slots[graph[node, OPERAND + place]]
-                if section in (layout.STATIC_CODE, layout.ROW_CODE):
-                    header[layout.ROW_COST] += COST[op] + 1
-                row += 1
-    header[layout.SLOTS] = used
-    header[layout.ROW_COST] += 2 * len(terms)
-
-    header[layout.TERMS] = row
-    for term in range(len(terms)):
-        program[row, 0], program[row, 1] = slots[terms[term, 0]], slots[terms[term, 1]]
-        row += 1
-    header[layout.OUTPUTS] = row
+        for at in range(rows[section]):
+            node = members[section, rows[section] - 1 - at]
+            notes[node].slot, lasting = lasting, lasting + 1
+            _write(graph, notes, node, header[section] + at, program)
+    header[layout.SLOTS] = lasting
+    for section in (layout.STATIC_CODE, layout.ROW_CODE):
+        nodes = members[section, : rows[section]][::-1]
+        _note_last_uses(graph, nodes, outputs[: len(outputs) * (section == layout.ROW_CODE)], summed, notes)
+        _write_code(graph, nodes, notes, header[section], lasting, header, program)
+    for at in range(rows[layout.ROW_CODE]):
+        header[layout.VALUE_CODE] += members[layout.ROW_CODE, at] <= outputs[0, 1]
     for output in range(len(outputs)):
-        program[row, 0] = outputs[output, 0]
-        program[row, 1] = term_of[outputs[output, 1]]
-        program[row, 2] = slots[outputs[output, 2]]
-        row += 1
-    header[layout.OUTPUTS + 1] = row
-    return program[:row]
+        node, row = outputs[output, 1], header[layout.OUTPUTS] + output
+        term = notes[node].term - 1
+        a, b = _factors(graph, node, summed)
+        program[header[layout.TERMS] + term, 0] = notes[a].slot
+        program[header[layout.TERMS] + term, 1] = notes[b].slot
+        program[row, 0], program[row, 1] = outputs[output, 0], term
+        program[row, 2] = notes[outputs[output, 2]].slot
+    return program
 
 
-@inner
-def _terms(graph: Ints, outputs: Ints, summed: bool) -> tuple[Ints, Ints]:
+@inlined
+def _operands(graph: Ints, node: int) -> tuple[int, int, int]:
+    """NONE for those that it lacks. Taking all three spares a branch that no processor could predict."""
+    kept = -int(graph[node, OP] >= LEAVES)
+    return graph[node, OPERAND] & kept, graph[node, OPERAND + 1] & kept, graph[node, OPERAND + 2] & kept
+
+
+@inlined
+def _factors(graph: Ints, node: int, summed: bool) -> tuple[int, int]:
+    """The two nodes whose product is this one's term."""
+    if summed and graph[node, OP] == MUL:
+        return graph[node, OPERAND], graph[node, OPERAND + 1]
+    if summed and graph[node, OP] == SQUARE:
+        return graph[node, OPERAND], graph[node, OPERAND]
+    return node, ONE
+
+
+@inlined
+def _note_costs(graph: Ints, notes: Records) -> None:
+    for node in range(len(notes)):
+        a, b, c = _operands(graph, node)
+        cost = COST[graph[node, OP]] + notes[a].cost + notes[b].cost + notes[c].cost
+        notes[node].cost = min(cost, _WORTH_KEEPING) * (graph[node, DEPENDS] == ON_ROW)
+
+
+@inlined
+def _note_outputs(graph: Ints, outputs: Ints, summed: bool, notes: Records, rows: Ints) -> None:
     """One term for each distinct value: redundant parameters often differ in their factor alone."""
-    terms = np.empty((len(outputs), 2), np.int64)
-    term_of = np.full(node_count(graph), -1, np.int64)
-    count = 0
+    rows[layout.OUTPUTS] = len(outputs)
     for output in range(len(outputs)):
         node = outputs[output, 1]
-        if term_of[node] < 0:
-            a, b = node, ONE
-            if summed and graph[node, OP] == MUL:
-                a, b = graph[node, OPERAND], graph[node, OPERAND + 1]
-            elif summed and graph[node, OP] == SQUARE:
-                a = b = graph[node, OPERAND]
-            terms[count, 0], terms[count, 1], term_of[node] = a, b, count
-            count += 1
-    return terms[:count], term_of
+        a, b = _factors(graph, node, summed)
+        notes[a].sections = notes[b].sections = notes[outputs[output, 2]].sections = _BY_ROW
+        if not notes[node].term:
+            rows[layout.TERMS] += 1
+            notes[node].term = rows[layout.TERMS]
 
 
-@inner
-def _assign_sections(graph: Ints, terms: Ints, outputs: Ints, keep_statics: bool) -> Ints:
-    """For each node, a bit for every section it appears in. Nodes that nothing needs have none."""
-    count = node_count(graph)
-    cost = np.zeros(count, np.int64)
-    for node in range(count):
-        op = graph[node, OP]
-        if keep_statics and graph[node, DEPENDS] == ON_ROW:
-            cost[node] = COST[op]
-            for place in range(ARITY[op]):
-                cost[node] = min(cost[node] + cost[graph[node, OPERAND + place]], _WORTH_KEEPING)
+@inlined
+def _assign_sections(graph: Ints, notes: Records, members: Ints, rows: Ints) -> None:
+    """From the outputs down. Nodes that nothing needs get no section."""
+    for node in range(len(notes) - 1, NONE, -1):
+        wanted, by_row = notes[node].sections, graph[node, DEPENDS] & ON_ROW != 0
+        is_leaf = graph[node, OP] < LEAVES
+        is_static = (wanted & _BY_ROW != 0) & (notes[node].cost == _WORTH_KEEPING)
+        of_a_leaf = layout.COLUMNS if by_row else layout.SCALAR_INPUTS
+        own = of_a_leaf if is_leaf else layout.STATICS if by_row else layout.SCALAR_CODE
+        # A node with a slot of its own is listed in its `own` section. Others are computed where wanted.
+        lasts = (wanted != 0) & (is_leaf | (not by_row) | is_static)
+        notes[node].sections = sections = 1 << own | is_static << layout.STATIC_CODE if lasts else wanted
+        for section in (own, layout.STATIC_CODE, layout.ROW_CODE):
+            members[section, rows[section]] = node
+            rows[section] += sections >> section & 1
+        for operand in _operands(graph, node):
+            notes[operand].sections = notes[operand].sections | sections & ~_STATIC
 
-    by_row = 1 << layout.ROW_CODE
-    sections = np.zeros(count, np.int64)
-    for term in range(len(terms)):
-        sections[terms[term, 0]] = sections[terms[term, 1]] = by_row
+
+@inlined
+def _write(graph: Ints, notes: Records, node: int, row: int, program: Ints) -> None:
+    a, b, c = _operands(graph, node)
+    program[row, 0], program[row, 1] = graph[node, OP], notes[node].slot
+    program[row, 2] = graph[node, OPERAND] if graph[node, OP] < LEAVES else notes[a].slot
+    program[row, 3], program[row, 4] = notes[b].slot, notes[c].slot
+
+
+@inlined
+def _note_last_uses(graph: Ints, nodes: Ints, outputs: Ints, summed: bool, notes: Records) -> None:
+    for at in range(len(nodes)):
+        for operand in _operands(graph, nodes[at]):
+            notes[operand].last_use = nodes[at]
     for output in range(len(outputs)):
-        sections[outputs[output, 2]] = by_row
-    for node in range(count - 1, NONE, -1):
-        if not sections[node]:
-            continue
-        op = graph[node, OP]
-        if op < LEAVES:
-            sections[node] = 1 << (layout.COLUMNS if op == VAR else layout.SCALAR_INPUTS)
-        elif not graph[node, DEPENDS] & ON_ROW:
-            sections[node] = 1 << layout.SCALAR_CODE
-        elif sections[node] & by_row and cost[node] == _WORTH_KEEPING:
-            sections[node] = 1 << layout.STATICS | 1 << layout.STATIC_CODE
-        for place in range(ARITY[op]):
-            sections[graph[node, OPERAND + place]] |= sections[node] & ~(1 << layout.STATICS)
-    return sections
+        a, b = _factors(graph, outputs[output, 1], summed)
+        notes[a].last_use = notes[b].last_use = _FOREVER
 
 
-@inner
-def _allocate(graph: Ints, sections: Ints, section: int, terms: Ints, slots: Ints, first: int) -> int:
-    """Give the section's nodes registers from `first` on; returns the number of slots then in use."""
-    count = node_count(graph)
-    last_use, free = np.zeros(count, np.int64), np.empty(count, np.int64)
-    for node in range(count):
-        if sections[node] >> section & 1:
-            for place in range(ARITY[graph[node, OP]]):
-                last_use[graph[node, OPERAND + place]] = node
-    if section == layout.ROW_CODE:
-        for term in range(len(terms)):
-            last_use[terms[term, 0]] = last_use[terms[term, 1]] = _FOREVER
-
+@inlined
+def _write_code(
+    graph: Ints, nodes: Ints, notes: Records, row: int, first: int, header: Ints, program: Ints
+) -> None:
+    """Give the nodes registers from `first` on, and write them from a `row` of the program on."""
     used, spare = first, 0
-    for node in range(count):
-        if not sections[node] >> section & 1:
-            continue
-        for place in range(ARITY[graph[node, OP]]):
-            operand = graph[node, OPERAND + place]
-            if last_use[operand] == node and slots[operand] >= first:
-                free[spare], last_use[operand] = slots[operand], NONE
-                spare += 1
-        if sections[node] >> layout.STATICS & 1:
-            continue
-        if spare:
-            spare -= 1
-            slots[node] = free[spare]
-        else:
-            slots[node] = used
-            used += 1
-    return used
+    for at in range(len(nodes)):
+        node = nodes[at]
+        for operand in _operands(graph, node):
+            note = notes[operand]
+            freed = (note.last_use == node) & (note.slot >= first)
+            notes[spare].free, note.last_use = note.slot, NONE if freed else note.last_use
+            spare += freed
+        if not notes[node].sections & _STATIC:
+            notes[node].slot = notes[spare - 1].free if spare else used
+            used, spare = used + (spare == 0), max(spare - 1, 0)
+        _write(graph, notes, node, row + at, program)
+        header[layout.ROW_COST] += COST[graph[node, OP]] + 1
+    header[layout.SLOTS] = max(header[layout.SLOTS], used)

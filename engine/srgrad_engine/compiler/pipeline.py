@@ -3,7 +3,8 @@
 import numpy as np
 
 from srgrad_engine.arrays import Ints, Tape
-from srgrad_engine.compiler.differentiate import differentiate
+from srgrad_engine.compiler.curvatures import curvatures
+from srgrad_engine.compiler.differentiate import ALL, differentiate
 from srgrad_engine.compiler.graph import (
     ADD,
     CHAIN,
@@ -19,40 +20,28 @@ from srgrad_engine.compiler.layout import VALUE_POSITION, WIDTH
 from srgrad_engine.compiler.lower import lower
 from srgrad_engine.compiler.splice import splice
 from srgrad_engine.native.jit import FLAG, INT, INTS, MATRIX, inner, inner_on_views, kernel
+from srgrad_engine.operators.templates import ARITY
 from srgrad_engine.operators.terms import PARAM, VAR
 
 # What a program gives beside its value: nothing; the derivatives by theta; those by the features; the
 # Hessian times a direction that follows theta in the input; the Hessian's diagonal and then the gradient;
 # the value at each position of the model.
 VALUE_ONLY, BY_THETA, BY_INPUTS, ALONG_DIRECTION, CURVATURES, EVERY_NODE = range(6)
-_ALL = 1 << 62
-
-
-@inner
-def _with_curvatures(graph: Ints, gradient: Ints, size: int) -> Ints:
-    outputs = np.empty((2 * len(gradient), 3), np.int64)
-    for at in range(len(gradient)):
-        index, first = gradient[at, 0], gradient[at, 1]
-        found = differentiate(graph, first, PARAM, index, index + 1, True)
-        outputs[2 * at, 0] = index
-        outputs[2 * at, 1] = found[0, 1] if len(found) else ZERO
-        outputs[2 * at + 1, 0], outputs[2 * at + 1, 1] = size + index, first
-        outputs[2 * at, 2] = outputs[2 * at + 1, 2] = ONE
-    return outputs
 
 
 @inner
 def _outputs(graph: Ints, model: Tape, head: Tape, extra: int, size: int, careful: bool) -> Ints:
     nodes = splice(graph, model, NONE)
-    root = splice(graph, head, nodes[-1])[-1]
+    of_the_head = splice(graph, head, nodes[-1])
+    root = of_the_head[-1]
 
     rest = np.empty((len(nodes) if extra == EVERY_NODE else 0, 3), np.int64)
     for position in range(len(rest)):
         rest[position, 0] = position
         rest[position, 1] = nodes[position]
         rest[position, 2] = ONE
-    if extra in (BY_THETA, BY_INPUTS, ALONG_DIRECTION, CURVATURES):
-        rest = differentiate(graph, root, VAR if extra == BY_INPUTS else PARAM, 0, _ALL, careful)
+    if extra in (BY_THETA, BY_INPUTS, ALONG_DIRECTION):
+        rest = differentiate(graph, root, VAR if extra == BY_INPUTS else PARAM, 0, ALL, careful)
     if extra == ALONG_DIRECTION:
         along = ZERO
         for by_theta in rest:
@@ -60,13 +49,22 @@ def _outputs(graph: Ints, model: Tape, head: Tape, extra: int, size: int, carefu
             along = apply(graph, ADD, along, apply(graph, CHAIN, by_theta[1], direction, NONE), NONE)
         rest = differentiate(graph, along, PARAM, 0, size, True)
     elif extra == CURVATURES:
-        rest = _with_curvatures(graph, rest, size)
+        rest = curvatures(graph, root, size, careful)
 
-    outputs = np.empty((1 + len(rest), 3), np.int64)
-    outputs[0, 0], outputs[0, 1], outputs[0, 2] = VALUE_POSITION, root, ONE
+    values = 0
+    for node in range(len(head)):
+        values += 1 - ARITY[int(head[node, 0])]
+    outputs, depth = np.empty((values + len(rest), 3), np.int64), 0
+    for node in range(len(head)):
+        # Each of the head's values is the last node at its depth of the stack.
+        depth += 1 - ARITY[int(head[node, 0])]
+        beneath = values - depth
+        if beneath >= 0:
+            outputs[beneath, 0], outputs[beneath, 1] = VALUE_POSITION - beneath, of_the_head[node]
+            outputs[beneath, 2] = ONE
     for index in range(len(rest)):
         for field in range(3):
-            outputs[1 + index, field] = rest[index, field]
+            outputs[values + index, field] = rest[index, field]
     return outputs
 
 
@@ -80,7 +78,7 @@ def _copy_rows(target: Ints, first: int, source: Ints) -> None:
 @inner
 def _compile(model: Tape, head: Tape, extra: int, size: int, summed: bool, careful: bool) -> Ints:
     capacity = 128
-    while capacity < (16 if extra == CURVATURES else 3) * (len(model) + len(head)):
+    while capacity < (3 if extra != CURVATURES else 16 if careful else 4) * (len(model) + len(head)):
         capacity *= 2
     while True:
         graph = new_graph(capacity)
@@ -90,7 +88,7 @@ def _compile(model: Tape, head: Tape, extra: int, size: int, summed: bool, caref
         capacity *= 2
 
 
-@kernel(MATRIX, INTS, INTS, MATRIX, INT, FLAG, FLAG)
+@kernel(MATRIX, INTS, INTS, MATRIX, INT, FLAG, FLAG, short_loops=True)
 def compile_programs(
     tapes: Tape,
     offsets: Ints,
@@ -104,9 +102,9 @@ def compile_programs(
 
     The head's holes are the model. Its parameters of negative index count from the end of theta, whose
     lengths are `sizes`. A `careful` program keeps no static columns and holds 0·∞ = 0 in its derivatives,
-    as second derivatives require.
+    as products with the Hessian require.
     """
-    programs = np.empty((2 * len(tapes) + 64, WIDTH), np.int64)
+    programs = np.empty(((6 if extra == CURVATURES else 3) * len(tapes) + 64, WIDTH), np.int64)
     ends = np.zeros(len(offsets), np.int64)
     own = head.copy()
     for tree in range(len(sizes)):

@@ -24,16 +24,25 @@ _LARGE_MODEL = 1 << 30
 
 
 class Head:
-    """What is computed on each row from the model, which its holes stand for."""
+    """What is computed on each row from the model, which its holes stand for.
 
-    def __init__(self, tape: Tape) -> None:
-        self.tape = tape
+    The values of any heads `beside` it are found in the same pass, without derivatives, and stand before its
+    own in an answer. Only a query for CURVATURES may have them.
+    """
+
+    def __init__(self, tape: Tape, beside: Sequence["Head"] = ()) -> None:
+        tape = np.concatenate([*(other.tape for other in beside), tape])
+        self.tape: Tape = tape
+        self.values = len(beside) + 1
         self.key = blake2b(tape.tobytes(), digest_size=16).digest()
         self.cost = cost_of(tape)
         # By how much its derivatives of the model multiply the model's cost.
         self.growth = (cost_of(tape, _LARGE_MODEL) - self.cost) // _LARGE_MODEL
         # How many entries it reads at the end of theta.
         self.trailing = -int(tape[tape[:, 0] == PARAM, 1].min(initial=0))
+
+    def is_square_of(self, other: "Head") -> bool:
+        return self.tape[-1, 0] == CODES["square"] and self.tape[:-1].tobytes() == other.tape.tobytes()
 
 
 MODEL = Head(tape_of(PREDICTION))

@@ -13,7 +13,7 @@ from srgrad_engine.native.cache import cache_folder, source_digest
 
 # Importing a module compiles its kernels. Each list goes to one process, and they take about as long.
 _GROUPS = (
-    ("backends.cpu.stepping",),
+    ("backends.cpu.stepping", "analysis.bases", "analysis.description_length"),
     (
         "backends.cpu.programs",
         "backends.cpu.batch",

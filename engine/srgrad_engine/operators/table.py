@@ -225,6 +225,22 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
 )
 # fmt: on
 
+# The second derivative by each operand, of the commonest operators. These rules are a short cut to the
+# Hessian's diagonal, which is otherwise found from the `partials`.
+SECOND_PARTIALS: dict[str, Rule] = {
+    **dict.fromkeys(("neg", "abs"), lambda a, f: (0,)),
+    **dict.fromkeys(("add", "sub", "mul", "min", "max"), lambda a, b, f: (0, 0)),
+    "where": lambda c, a, b, f: (None, 0, 0),
+    "div": lambda a, b, f: (0, 2 * (op.recip(b) * (op.recip(b) * f))),
+    "square": lambda a, f: (2,),
+    "recip": lambda a, f: (2 * (f * (f * f)),),
+    "sqrt": lambda a, f: (-0.25 * (op.recip(f) * op.square(op.recip(f))),),
+    "exp": lambda a, f: (f,),
+    "log": lambda a, f: (-op.square(op.recip(a)),),
+    "sin": lambda a, f: (-f,),
+    "cos": lambda a, f: (-f,),
+}
+
 BY_CODE = dict(enumerate(OPERATORS, LEAVES))
 CODES = {operator.name: code for code, operator in BY_CODE.items()}
 ARITIES = [0] * LEAVES + [

@@ -7,7 +7,15 @@ hole 3 is the result. An empty stretch means that there is no rule.
 import numpy as np
 
 from srgrad_engine.arrays import Ints, Tape
-from srgrad_engine.operators.table import ARITIES, BY_CODE, CODES, PRIMITIVES, Composite, Primitive
+from srgrad_engine.operators.table import (
+    ARITIES,
+    BY_CODE,
+    CODES,
+    PRIMITIVES,
+    SECOND_PARTIALS,
+    Composite,
+    Primitive,
+)
 from srgrad_engine.operators.terms import HOLE, Term, Value, as_term, leaf
 
 RESULT = 3
@@ -27,10 +35,10 @@ def tape_of(term: Term) -> Tape:
     return np.array(_postfix(term), np.float64)
 
 
-def _trace() -> tuple[Tape, Ints, Ints, Ints]:
+def _trace() -> tuple[Tape, Ints, Ints, Ints, Ints]:
     nodes: list[tuple[int, float]] = []
     bodies = np.zeros((len(ARITIES), 2), np.int64)
-    partials, taken = np.zeros((2, len(ARITIES), 3, 2), np.int64)
+    partials, seconds, taken = np.zeros((3, len(ARITIES), 3, 2), np.int64)
 
     def record(value: "Value | None") -> tuple[int, int]:
         start = len(nodes)
@@ -42,14 +50,22 @@ def _trace() -> tuple[Tape, Ints, Ints, Ints]:
         holes = tuple(leaf(HOLE, index) for index in range(ARITIES[code]))
         bodies[code] = record(Term(operator.name, holes))
         if isinstance(operator, Primitive):
-            for spans, rule in ((partials, operator.partials), (taken, operator.taken)):
+            rules = operator.partials, SECOND_PARTIALS.get(operator.name), operator.taken
+            for spans, rule in zip((partials, seconds, taken), rules, strict=True):
                 if rule:
                     spans[code, : len(holes)] = [record(value) for value in rule(*holes, leaf(HOLE, RESULT))]
-    return np.array(nodes, np.float64), bodies, partials, taken
+    return np.array(nodes, np.float64), bodies, partials, seconds, taken
 
 
-TEMPLATES, BODY, PARTIAL, TAKEN = _trace()
+TEMPLATES, BODY, PARTIAL, SECOND_PARTIAL, TAKEN = _trace()
 ARITY = np.array(ARITIES, np.int64)
+# The most values that any template has on its stack at once.
+DEEPEST = max(
+    int(np.cumsum(1 - ARITY[TEMPLATES[a:b, 0].astype(np.int64)]).max(initial=0))
+    for spans in (BODY, PARTIAL, SECOND_PARTIAL, TAKEN)
+    for a, b in spans.reshape(-1, 2).tolist()
+    if a < b
+)
 COST = np.array([PRIMITIVES[code].cost if code in PRIMITIVES else 0 for code in range(len(ARITIES))])
 # What a node of a tape costs: each primitive that it is written in, and a cycle to pass each result on.
 NODE_COST = np.array([sum(COST[int(code)] + (code != HOLE) for code in TEMPLATES[a:b, 0]) for a, b in BODY])

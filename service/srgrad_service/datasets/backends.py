@@ -60,6 +60,7 @@ class Backends:
             backend = self.on_table(self.columns.open(dataset), deadline)
             return backend if declined is None or not self.gpu else self.gpu.backend(backend, declined)
         runner = self._runner if self._runner and declined is None else partial(self._stream, declined)
+        here = not self._runner and declined is None and self.columns.holds_at_once(dataset.shards)
         return ShardedBackend(
             dataset.id,
             dataset.columns,
@@ -68,6 +69,9 @@ class Backends:
             deadline,
             self.on_table,
             partial(self.labels.recoding, dataset),
+            (lambda shard: self.on_table(self.columns.open(dataset.shards[shard]), deadline))
+            if here
+            else None,
         )
 
     def on_table(self, table: Table, deadline: Deadline) -> CpuBackend:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from srgrad_engine import api
 from srgrad_engine.analysis.covariance import NO_RANK
 from srgrad_engine.analysis.report import Reports, Uncertainty
@@ -33,22 +35,40 @@ def report(context: Context, request: ReportOptions) -> Prepared:
 
 
 def report_replies(population: Population, found: Reports, names: list[list[str]]) -> list[dict[str, Any]]:
-    sizes = population.thetas.lengths.tolist()
-    metrics = (column.tolist() for column in found.metrics.values())
     listed = (population.thetas.lengths * (found.covariance.lengths > 0)).tolist()
-    columns = {
-        "status": [STATUSES[ok] for ok in found.finite.tolist()],
-        "metrics": [dict(zip(found.metrics, row, strict=True)) for row in zip(*metrics, strict=True)],
-        **{name: getattr(found, name).tolist() for name in ("loss", "log_likelihood", "aic", "bic", "mdl")},
-        "nodes": [tree.nodes for tree in population.trees],
-        "rank": [None if rank == NO_RANK else rank for rank in found.rank.tolist()],
-        "names": names,
-        "standard_errors": found.standard_errors.lists(),
-        "covariance": found.covariance.matrices(listed, listed),
-        "correlation": found.correlation.matrices(listed, listed),
-        "intervals": found.intervals.matrices(sizes, [2] * len(sizes)),
-    }
-    replies = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    intervals, thetas = found.intervals.values.reshape(-1, 2), population.thetas
+    numbers = np.column_stack(
+        [found.loss, found.log_likelihood, found.aic, found.bic, found.mdl, *found.metrics]
+    )
+    counts = np.column_stack(
+        [found.finite, population.nodes, found.rank, thetas.offsets[:-1], thetas.offsets[1:]]
+    )
+    errors = found.standard_errors.values.tolist()
+    matrices = found.covariance.squares(listed), found.correlation.squares(listed)
+    replies: list[dict[str, Any]] = []
+    for figures, whole, own, covariance, correlation in zip(
+        numbers.tolist(), counts.tolist(), names, *matrices, strict=True
+    ):
+        loss, log_likelihood, aic, bic, mdl, mse, rmse, mae, r2 = figures
+        finite, nodes, rank, begin, end = whole
+        replies.append(
+            {
+                "status": STATUSES[finite],
+                "metrics": {"mse": mse, "rmse": rmse, "mae": mae, "r2": r2},
+                "loss": loss,
+                "log_likelihood": log_likelihood,
+                "aic": aic,
+                "bic": bic,
+                "mdl": mdl,
+                "nodes": nodes,
+                "rank": None if rank == NO_RANK else rank,
+                "names": own,
+                "standard_errors": errors[begin:end],
+                "covariance": covariance,
+                "correlation": correlation,
+                "intervals": intervals[begin:end],
+            }
+        )
     for item, warnings in warnings_by_item(found.doubts, names).items():
         replies[item]["warnings"] = warnings
     return replies

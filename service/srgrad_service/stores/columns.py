@@ -10,7 +10,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -30,6 +30,7 @@ from srgrad_service.stores.remote import Remote
 
 _BYTES_HASHED_A_SECOND = 1e9
 # A mapping holds a file descriptor, so each counts for at least this share of the budget.
+_MOST_AT_ONCE = 32
 _MOST_MAPPINGS = 256
 _MOST_REMEMBERED = 20_000
 # A scratch folder's process locks this file in it. One that has none is abandoned after a day.
@@ -135,6 +136,11 @@ class Columns:
         """About how long it takes to check those of a dataset's files that are not mapped."""
         rows = sum(part.rows for part in record.shards or [record] if not self.mappings.peek(part.id))
         return 8 * rows * len(record.columns.names) / _BYTES_HASHED_A_SECOND
+
+    def holds_at_once(self, shards: Sequence[DatasetRecord]) -> bool:
+        """Whether these are few and small enough for one request to keep them all mapped."""
+        size = sum(8 * shard.rows * len(shard.columns.names) for shard in shards)
+        return len(shards) <= _MOST_AT_ONCE and size <= self._budget // 4
 
     def open(self, record: DatasetRecord) -> Table:
         if table := self.mapped(record.id):

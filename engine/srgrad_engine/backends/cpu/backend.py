@@ -1,14 +1,15 @@
 """The CPU back end: how a population's tasks are spread over threads."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, Records
 from srgrad_engine.backends import cost
-from srgrad_engine.backends.base import EXTENT, GRAM, STORE, WAVE_WORDS, Descents, Query
+from srgrad_engine.backends.base import EXTENT, GRAM, QR, STORE, WAVE_WORDS, Descents, Query
 from srgrad_engine.backends.cpu import side_by_side
 from srgrad_engine.backends.cpu.batch import CALLBACKS, assign_thetas, combine_parts, run_tasks, take_chunks
 from srgrad_engine.backends.cpu.driver import drive
@@ -23,7 +24,7 @@ from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table, padded_length
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.fitting.fits import Fits, Settings
-from srgrad_engine.fitting.state import SAMPLE_GRADIENT, VALUE
+from srgrad_engine.fitting.state import PRODUCTS, SAMPLE_GRADIENT, TRIANGLE, VALUE
 from srgrad_engine.population import Population
 
 # Partial results that threads may hold at once, in floats.
@@ -145,24 +146,52 @@ class CpuBackend:
 
     def fit(self, population: Population, queries: Mapping[int, Query], fits: Fits, stop: Deadline) -> None:
         """Each fit runs to its end on one thread while its data is in cache, unless threads would idle."""
-        passes = min(fits.settings.max_iterations + 1, _USUAL_FIT_PASSES)
         sampled = SAMPLE_GRADIENT in queries
-        if copy := self._on_a_copy(population, 1 if sampled else passes):
+        if copy := self._on_a_copy(population, 1 if sampled else _passes_of(fits)):
             return copy[0].fit(copy[1], queries, fits, stop)
-        one_large = len(population) == 1 and not sampled and population.row_counts[0] > CHUNK
-        if one_large and self._threads_for(population, queries[VALUE], cost.GRADIENT_PASSES) > 1:
+        if not sampled and self.shares_each_pass(population, queries):
             return fit_in_lockstep(self, population, queries, fits, stop)
-        tasks = {
-            asked: Tasks(
-                self.runtime, self.table, population, query, self.deadline, 2 if asked == VALUE else passes
-            )
-            for asked, query in queries.items()
-        }
+        return self.fit_on_shards([(self.table, population.rows)], population, queries, fits, stop)
+
+    def shares_each_pass(self, population: Population, queries: Mapping[int, Query]) -> bool:
+        """Whether this is a lone fit on enough rows for several threads."""
+        one_large = len(population) == 1 and population.row_counts[0] > CHUNK
+        return one_large and self._threads_for(population, queries[VALUE], cost.GRADIENT_PASSES) > 1
+
+    def fit_on_shards(
+        self,
+        shards: Sequence[tuple[Table, RowSets]],
+        population: Population,
+        queries: Mapping[int, Query],
+        fits: Fits,
+        stop: Deadline,
+    ) -> None:
+        """Run each fit to its end on one thread. Each shard is a table, and its share of each set of rows."""
+        passes = _passes_of(fits)
+        tasks = [
+            self._tasks_for(table, replace(population, rows=rows), queries, passes) for table, rows in shards
+        ]
         threads = self._threads_for(population, queries[VALUE], passes * cost.GRADIENT_PASSES)
         while self._share_items(len(population), threads, partial(drive, tasks, fits, stop, self.deadline)):
-            for question, some in tasks.items():
-                some.add_careful(np.flatnonzero(fits.states["question"] == question))
-        return None
+            for question, some in chain.from_iterable(own.items() for own in tasks):
+                if len(waiting := np.flatnonzero(fits.states["question"] == question)):
+                    some.add_careful(waiting)
+
+    def _tasks_for(
+        self, table: Table, population: Population, queries: Mapping[int, Query], passes: int
+    ) -> dict[int, Tasks]:
+        """One program answers all the questions of least squares: the loss is the last of the products."""
+        tasks: dict[int, Tasks] = {}
+        if products := queries.get(PRODUCTS):
+            tasks[PRODUCTS] = main = Tasks(self.runtime, table, population, products, self.deadline, passes)
+            if queries.get(TRIANGLE) == products._replace(mode=QR):
+                tasks[TRIANGLE] = main.in_mode(QR)
+            if queries[VALUE].head.is_square_of(products.head):
+                tasks[VALUE] = main.in_mode(GRAM, value_alone=True)
+        for asked in queries.keys() - tasks:
+            own = 2 if asked == VALUE else passes
+            tasks[asked] = Tasks(self.runtime, table, population, queries[asked], self.deadline, own)
+        return tasks
 
     def _on_a_copy(self, population: Population, passes: int) -> tuple["CpuBackend", Population] | None:
         """The same work on a table of its listed rows, if copying every column once is the lesser cost."""
@@ -213,6 +242,10 @@ class CpuBackend:
             take = partial(_take_chunks, task, first, parts, np.zeros(1, np.int64))
             self.runtime.threads.share(threads, threads, take)
             combine_parts(mode, widths, total, np.zeros(len(parts), np.int64), parts.reshape(-1))
+
+
+def _passes_of(fits: Fits) -> int:
+    return min(fits.settings.max_iterations + 1, _USUAL_FIT_PASSES)
 
 
 def _too_few_items(population: Population, threads: int) -> bool:

@@ -1,11 +1,11 @@
 """Running whole fits in native code, one after another."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Record, Records
-from srgrad_engine.backends.base import GRAM, SUM
+from srgrad_engine.backends.base import SUM
 from srgrad_engine.backends.cpu.batch import CALLBACKS
 from srgrad_engine.backends.cpu.memory import (
     address_at,
@@ -20,16 +20,18 @@ from srgrad_engine.backends.cpu.static_fill import keep_statics_in
 from srgrad_engine.backends.cpu.stepping import ADVANCE
 from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL, TASK
 from srgrad_engine.backends.cpu.tasks import Tasks
+from srgrad_engine.data.table import padded_length
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.fitting.adam import sampled_place
 from srgrad_engine.fitting.fits import FIT, Fits
-from srgrad_engine.fitting.state import FINISHED, QUESTIONS, SAMPLE_GRADIENT, VALUE, vectors_of
-from srgrad_engine.native.jit import FLOATS, INT, INTS, inner, inner_on_views, kernel, records
-from srgrad_engine.native.views import fill, vector_in
+from srgrad_engine.fitting.state import FINISHED, PRODUCTS, QUESTIONS, SAMPLE_GRADIENT, VALUE, vectors_of
+from srgrad_engine.native.jit import FLOATS, INT, MATRIX, inlined, inner, inner_on_views, kernel, records
+from srgrad_engine.native.views import fill, ints_in, vector_in
 
 # A thread has so many floats for the static columns of the fit in hand. Unlike a cached column, they cost
-# no look-up and no fresh memory.
-_SCRATCH = 1 << 20
+# no look-up and no fresh memory. On few rows it takes room for so many columns alone, since the system clears
+# a large array's memory a few MiB at a time.
+_SCRATCH, _COLUMNS = 1 << 20, 64
 _TASK_BYTES = TASK.itemsize
 
 
@@ -42,7 +44,7 @@ def _answer(run_rows: int, combine: int, address: int, fit: Record, answer: Floa
     for first in range(0, task.count, CHUNK):
         last = min(first + CHUNK, task.count)
         outcome: int = call(run_rows, (address, first, last, address_in(total), combine))
-        if outcome != DONE or (task.mode == GRAM and total[-1] > fit.ceiling):
+        if outcome != DONE or (fit.question == PRODUCTS and total[-1] > fit.ceiling):
             return outcome
     return DONE
 
@@ -65,7 +67,43 @@ def _answer_on_a_sample(run_rows: int, combine: int, address: int, fit: Record, 
     return outcome
 
 
-@kernel(INT, INT, INT, INTS, records(FIT), FLOATS, FLOATS, FLOATS, FLOATS)
+@inlined
+def _answer_with_statics(
+    run_rows: int, combine: int, address: int, fit: Record, answer: Floats, scratch: Floats
+) -> int:
+    """The first word of `scratch` has the program whose static columns follow it, or 0."""
+    task, holder = record_at(address, TASK), ints_in(scratch, 0, 1)
+    cached, columns = task.statics, vector_in(scratch, 1, len(scratch) - 1)
+    if holder[0] == task.fast:
+        task.statics = address_in(columns)
+    elif (fit.question != VALUE or task.mode != SUM) and not holder[0] and not cached:
+        keep_statics_in(columns, task)
+        holder[0] = task.fast if task.statics else 0
+    outcome = _answer(run_rows, combine, address, fit, answer)
+    task.statics = cached
+    return outcome
+
+
+@inner
+def _answer_from_shards(
+    run_rows: int, combine: int, first_tasks: Ints, item: int, fit: Record, answer: Floats, scratch: Floats
+) -> int:
+    """Combine each shard's own answer in order, as a sharded back end does."""
+    task = record_at(first_tasks[0] + item * _TASK_BYTES, TASK)
+    part = np.empty(task.width if task.mode == SUM else task.width**2)
+    fill(vector_in(answer, 0, len(part)), 0.0)
+    for shard in range(len(first_tasks)):
+        address = first_tasks[shard] + item * _TASK_BYTES
+        outcome = _answer_with_statics(run_rows, combine, address, fit, part, scratch[shard])
+        if outcome == DONE:
+            outcome = call(combine, (task.mode, task.width, address_in(answer), address_in(part)))
+        if outcome != DONE:
+            return outcome
+    keep_alive(part)
+    return DONE
+
+
+@kernel(INT, INT, INT, INT[:, ::1], records(FIT), FLOATS, FLOATS, FLOATS, MATRIX)
 def _drive(
     run_rows: int,
     combine: int,
@@ -77,27 +115,28 @@ def _drive(
     deadline: Floats,
     scratch: Floats,
 ) -> int:
-    """`first_tasks` has, for each kind of question, the address of the first fit's task."""
-    worst = DONE
+    """`first_tasks` has, for each kind of question and each shard, the address of the first fit's task."""
+    worst, shards = DONE, len(scratch)
     for item in range(len(states)):
-        fit, in_scratch = states[item], 0
+        fit = states[item]
         vectors = vectors_of(fit, memory)
+        for shard in range(shards):
+            scratch[shard, 0] = 0.0
         while fit.question != FINISHED:
-            address = first_tasks[fit.question] + item * _TASK_BYTES
-            task = record_at(address, TASK)
-            task.theta = address_in(vectors.point)
-            task.deadline = address_in(deadline if fit.closing else stop)
-            if fit.question == SAMPLE_GRADIENT:
-                outcome = _answer_on_a_sample(run_rows, combine, address, fit, vectors.answer)
+            for shard in range(shards):
+                task = record_at(first_tasks[fit.question, shard] + item * _TASK_BYTES, TASK)
+                task.theta = address_in(vectors.point)
+                task.deadline = address_in(deadline if fit.closing else stop)
+            address, answer = first_tasks[fit.question, 0] + item * _TASK_BYTES, vectors.answer
+            if shards > 1:
+                outcome = _answer_from_shards(
+                    run_rows, combine, first_tasks[fit.question], item, fit, answer, scratch
+                )
+            elif fit.question == SAMPLE_GRADIENT:
+                outcome = _answer_on_a_sample(run_rows, combine, address, fit, answer)
             else:
-                cached = task.statics
-                if in_scratch == task.fast:
-                    task.statics = address_in(scratch)
-                elif fit.question != VALUE and not in_scratch and not cached:
-                    keep_statics_in(scratch, task)
-                    in_scratch = task.fast if task.statics else 0
-                outcome = _answer(run_rows, combine, address, fit, vectors.answer)
-                task.statics = cached
+                own = vector_in(scratch, 0, scratch.shape[1])
+                outcome = _answer_with_statics(run_rows, combine, address, fit, answer, own)
             if outcome == NEEDS_CAREFUL:
                 worst = outcome
                 break
@@ -108,12 +147,26 @@ def _drive(
     return worst
 
 
-def drive(tasks: Mapping[int, Tasks], fits: Fits, stop: Deadline, deadline: Deadline, some: slice) -> int:
-    """Run some of the fits to their ends. One that needs a careful program is left with its question open."""
-    first_tasks = np.zeros(QUESTIONS, np.int64)
-    for question, asked in tasks.items():
-        first_tasks[question] = address_of(asked.records[some])
-    moments = stop.moment, deadline.moment
+def drive(
+    shards: Sequence[Mapping[int, Tasks]], fits: Fits, stop: Deadline, deadline: Deadline, some: slice
+) -> int:
+    """Run some of the fits to their ends. One that needs a careful program is left with its question open.
+
+    Each shard of the rows has tasks for each kind of question. Only one table alone can be sampled.
+    """
+    first_tasks = np.zeros((QUESTIONS, len(shards)), np.int64)
+    for shard, tasks in enumerate(shards):
+        for question, asked in tasks.items():
+            first_tasks[question, shard] = address_of(asked.records[some])
+    wanted = _COLUMNS * padded_length(int(fits.states["rows"][some].max()))
+    scratch = np.empty((len(shards), min(wanted, _SCRATCH // len(shards))))
     return _drive(
-        *CALLBACKS, ADVANCE, first_tasks, fits.states[some], fits.memory, *moments, np.empty(_SCRATCH)
+        *CALLBACKS,
+        ADVANCE,
+        first_tasks,
+        fits.states[some],
+        fits.memory,
+        stop.moment,
+        deadline.moment,
+        scratch,
     )

@@ -7,9 +7,10 @@ import numpy as np
 
 from srgrad_engine.arrays import Ints, Record
 from srgrad_engine.backends.cpu.memory import address_in, call, floats_at, ints_at
+from srgrad_engine.backends.cpu.vectors import fill_vector
 from srgrad_engine.compiler import layout
 from srgrad_engine.compiler.graph import float_of
-from srgrad_engine.native.jit import inner, inner_on_views
+from srgrad_engine.native.jit import inlined, inner, inner_on_views
 from srgrad_engine.operators.terms import CONST
 from srgrad_engine.vector.lanes import LANES
 
@@ -33,21 +34,42 @@ def block_rows(program: int) -> int:
     return 256 if header(program, layout.SLOTS) - header(program, layout.SCALAR_SLOTS) <= 400 else 32
 
 
-@inner_on_views
+@inner
+def needed(task: Record, program: int, which: int) -> Ints:
+    """The rows of a section that a task needs. One of width 1 takes the value alone, whatever its program."""
+    start, stop = header(program, which), header(program, which + 1)
+    if task.width == 1 and which >= layout.ROW_CODE:
+        stop = start + (header(program, layout.VALUE_CODE) if which == layout.ROW_CODE else 1)
+    return ints_at(program + 8 * layout.WIDTH * start, (stop - start, layout.WIDTH))
+
+
+@inlined
 def run(task: Record, program: int, frame: Ints, which: int, rows: int) -> None:
-    code = section(program, which)
+    code = needed(task, program, which)
     if len(code):
         scalars = header(program, layout.SCALAR_SLOTS)
         call(task.interpreter, (address_in(code), len(code), address_in(frame), scalars, rows))
 
 
+@inner_on_views
+def frame_words(program: int) -> int:
+    slots, scalars = header(program, layout.SLOTS), header(program, layout.SCALAR_SLOTS)
+    return slots + _CACHE_LINE // 8 + scalars * LANES + (slots - scalars) * block_rows(program)
+
+
 @inner
 def open_frame(task: Record, program: int, theta: int) -> Ints:
-    """A frame whose scalars have been computed."""
+    frame = np.empty(frame_words(program), np.int64)
+    set_up_frame(task, program, theta, frame)
+    return frame
+
+
+@inner_on_views
+def set_up_frame(task: Record, program: int, theta: int, frame: Ints) -> None:
+    """Give the slots their addresses, and compute the scalars."""
     slots = header(program, layout.SLOTS)
     scalars = header(program, layout.SCALAR_SLOTS)
     block = block_rows(program)
-    frame = np.empty(slots + _CACHE_LINE // 8 + scalars * LANES + (slots - scalars) * block, np.int64)
     address = (address_in(frame) + 8 * slots + _CACHE_LINE) & -_CACHE_LINE
     for slot in range(slots):
         frame[slot] = address
@@ -56,11 +78,8 @@ def open_frame(task: Record, program: int, theta: int) -> Ints:
     for at in range(len(inputs)):
         payload = inputs[at, 2]
         value = float_of(payload) if inputs[at, 0] == CONST else floats_at(theta + 8 * payload, 1)[0]
-        lanes = floats_at(frame[inputs[at, 1]], LANES)
-        for lane in range(LANES):
-            lanes[lane] = value
+        fill_vector(frame[inputs[at, 1]], value)
     run(task, program, frame, layout.SCALAR_CODE, 1)
-    return frame
 
 
 @inner_on_views

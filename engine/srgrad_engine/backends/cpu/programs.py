@@ -2,7 +2,7 @@
 
 import threading
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import compress, pairwise, repeat
 from operator import not_
@@ -12,7 +12,8 @@ import numpy as np
 
 from srgrad_engine.arrays import Ints, Record
 from srgrad_engine.backends.base import STORE, SUM, Query
-from srgrad_engine.backends.cpu.task import USAGE
+from srgrad_engine.backends.cpu.memory import address_of
+from srgrad_engine.backends.cpu.task import USAGE, USAGE_OFFSET
 from srgrad_engine.compiler import layout, pipeline
 from srgrad_engine.compiler.graph import ADD, MUL
 from srgrad_engine.compiler.tree import NODE_BYTES, POSTFIX, flat_tapes
@@ -23,14 +24,13 @@ from srgrad_engine.population import Population
 
 # The kind of program, a tree's postfix, and the length of theta where that matters.
 Key: TypeAlias = tuple[bytes, bytes, int]
-# A register program's words. Such an array is cut from another ten times as fast as one of NumPy's.
-Code: TypeAlias = "array[int]"
 
-_UNUSED, _CAREFUL = array("q", bytes(USAGE.itemsize)), 0
+_CAREFUL = layout.SPARE
 _ENTRY_BYTES = 1000
 # The deadline is checked after compiling so many nodes.
 _NODES_AT_ONCE = 100_000
 _completing = threading.Lock()
+_WITH_A_FAST_FORM = (pipeline.VALUE_ONLY, pipeline.BY_THETA, pipeline.CURVATURES)
 _SECOND_ORDER = (pipeline.ALONG_DIRECTION, pipeline.CURVATURES)
 
 
@@ -43,39 +43,42 @@ def section(program: Ints, which: int) -> list[list[int]]:
 class Program:
     """The code that answers one kind of query on one tree.
 
-    At its `address` lies a USAGE, and then its fast form. Few trees ever need their careful form, so that is
-    compiled when a kernel first asks for it. `rows_run` and `loop_key` are kept for `Fusion`.
+    At its `address` lies its fast form, whose header holds a USAGE. Few trees ever need their careful form,
+    so that is compiled when a kernel first asks for it. `rows_run` and `loop_key` are kept for `Fusion`.
     """
 
     __slots__ = ("_careful", "_static_keys", "_words", "address", "key", "loop_key", "rows_run")
 
-    def __init__(self, key: Key, code: Code, is_careful: bool) -> None:
+    def __init__(self, key: Key, code: memoryview, is_careful: bool) -> None:
         self.key = key
-        self._words = words = _UNUSED + code
+        # Such an array is made, and tells its address, ten times as fast as one of NumPy's.
+        self._words = words = array("q", code.tobytes())
         self.address = words.buffer_info()[0]
-        words[_CAREFUL] = (self.address + USAGE.itemsize) * is_careful
+        if is_careful:
+            words[_CAREFUL] = self.address
         self.rows_run = 0.0
         self.loop_key = 0
         self._static_keys: list[bytes] | None = None
 
     @property
     def fast(self) -> Ints:
-        return np.frombuffer(self._words, np.int64, offset=USAGE.itemsize).reshape(-1, layout.WIDTH)
+        return np.frombuffer(self._words, np.int64).reshape(-1, layout.WIDTH)
 
     @property
     def usage(self) -> Record:
-        return np.frombuffer(self._words, USAGE, 1)[0]
+        return np.frombuffer(self._words, USAGE, 1, USAGE_OFFSET)[0]
 
     @property
     def careful_address(self) -> int:
         """0 until there is a careful form."""
         return self._words[_CAREFUL]
 
-    def complete(self, careful: Code) -> None:
+    def complete(self, careful: memoryview) -> None:
         with _completing:
             # Code that another thread has put here meanwhile may be running, so it stays.
             if not self.careful_address:
-                self._careful, self._words[_CAREFUL] = careful, careful.buffer_info()[0]
+                self._careful = array("q", careful.tobytes())
+                self._words[_CAREFUL] = self._careful.buffer_info()[0]
 
     def static_keys(self) -> list[bytes]:
         """A hash of the subexpression of each static column, the same in whichever tree it occurs."""
@@ -94,12 +97,22 @@ class Program:
 
 
 def has_fast_form(query: Query) -> bool:
-    return query.mode != STORE and query.derivatives in (pipeline.VALUE_ONLY, pipeline.BY_THETA)
+    return query.mode != STORE and query.derivatives in _WITH_A_FAST_FORM
 
 
-def _compiled(keys: Sequence[Key], query: Query, careful: bool, deadline: Deadline) -> list[Code]:
-    programs: list[Code] = []
-    head = query.head
+def _keys(population: Population, query: Query) -> list[Key]:
+    kind = query.head.key + bytes((query.derivatives, query.mode == SUM, has_fast_form(query)))
+    sizes: Iterable[int] = repeat(0)
+    if query.derivatives in _SECOND_ORDER or query.head.trailing:
+        halved = query.derivatives == pipeline.ALONG_DIRECTION
+        sizes = (population.thetas.lengths // (1 + halved)).tolist()
+    return list(zip(repeat(kind), map(POSTFIX, population.trees), sizes))
+
+
+def _in_parts(
+    keys: Sequence[Key], query: Query, careful: bool, deadline: Deadline
+) -> Iterator[tuple[Ints, Ints]]:
+    """The programs of each part end to end, and the offsets of their bytes."""
     _, postfixes, sizes = zip(*keys, strict=True)
     step = max(_NODES_AT_ONCE * NODE_BYTES // max(map(len, postfixes)), 1)
     for first in range(0, len(keys), step):
@@ -109,15 +122,40 @@ def _compiled(keys: Sequence[Key], query: Query, careful: bool, deadline: Deadli
             tapes,
             offsets,
             np.array(sizes[first : first + step]),
-            head.tape,
+            query.head.tape,
             query.derivatives,
             query.mode == SUM,
             careful,
         )
-        words = array("q")
-        words.frombytes(rows[: ends[-1]].data.cast("B"))
-        programs += [words[begin:end] for begin, end in pairwise((layout.WIDTH * ends).tolist())]
+        yield rows, rows.strides[0] * ends
+
+
+def _compiled(keys: Sequence[Key], query: Query, careful: bool, deadline: Deadline) -> list[memoryview]:
+    programs: list[memoryview] = []
+    for rows, ends in _in_parts(keys, query, careful, deadline):
+        whole = rows.data.cast("B")
+        programs += [whole[begin:end] for begin, end in pairwise(ends.tolist())]
     return programs
+
+
+class PassingPrograms:
+    """Programs that are run once, where the compiler left them. Each becomes a `Program` only if asked for.
+
+    That suits a report's long programs, which would cost more to keep than to compile again.
+    """
+
+    def __init__(self, population: Population, query: Query, deadline: Deadline) -> None:
+        self._keys = _keys(population, query)
+        self._parts = list(_in_parts(self._keys, query, False, deadline))
+        self._made: dict[int, Program] = {}
+        self.addresses = np.concatenate([address_of(rows) + ends[:-1] for rows, ends in self._parts])
+
+    def __getitem__(self, item: int) -> Program:
+        if item not in self._made:
+            part, at = divmod(item, len(self._parts[0][1]) - 1)
+            rows, ends = self._parts[part]
+            self._made[item] = Program(self._keys[item], rows.data.cast("B")[ends[at] : ends[at + 1]], False)
+        return self._made[item]
 
 
 class ProgramCache:
@@ -128,12 +166,7 @@ class ProgramCache:
 
     def programs_for(self, population: Population, query: Query, deadline: Deadline) -> list[Program]:
         fast = has_fast_form(query)
-        kind = query.head.key + bytes((query.derivatives, query.mode == SUM, fast))
-        sizes: Iterable[int] = repeat(0)
-        if query.derivatives in _SECOND_ORDER or query.head.trailing:
-            halved = query.derivatives == pipeline.ALONG_DIRECTION
-            sizes = (population.thetas.lengths // (1 + halved)).tolist()
-        keys = list(zip(repeat(kind), map(POSTFIX, population.trees), sizes))
+        keys = _keys(population, query)
         found = self.programs.get_many(keys)
         if all(found):
             return cast(list[Program], found)
@@ -143,9 +176,7 @@ class ProgramCache:
         programs = list(map(Program, missing, codes, repeat(is_careful)))
         made = dict(zip(missing, programs, strict=True))
         # An entry's size has room for its careful program.
-        room = [
-            _ENTRY_BYTES + len(key[1]) + 3 * 8 * len(code) for key, code in zip(missing, codes, strict=True)
-        ]
+        room = [_ENTRY_BYTES + len(key[1]) + 3 * len(code) for key, code in zip(missing, codes, strict=True)]
         self.programs.put_many(made, room)
         if len(programs) == len(keys):
             return programs

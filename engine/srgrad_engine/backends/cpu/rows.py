@@ -9,27 +9,58 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Record
 from srgrad_engine.backends.base import GRAM, QR, STORE, SUM
-from srgrad_engine.backends.cpu.frame import block_rows, move_to, open_frame, row_mask, run, section
+from srgrad_engine.backends.cpu.frame import (
+    block_rows,
+    frame_words,
+    move_to,
+    needed,
+    row_mask,
+    run,
+    section,
+    set_up_frame,
+)
 from srgrad_engine.backends.cpu.loops import SUM_LANES
-from srgrad_engine.backends.cpu.memory import address_in, call, callback, floats_at, keep_alive, record_at
-from srgrad_engine.backends.cpu.products import absorb, add_four_products, add_products, total_of
+from srgrad_engine.backends.cpu.memory import (
+    address_at,
+    address_in,
+    call,
+    callback,
+    floats_at,
+    ints_at,
+    keep_alive,
+    on_the_stack,
+    record_at,
+)
+from srgrad_engine.backends.cpu.products import (
+    IN_A_TRIANGLE,
+    absorb,
+    add_four_products,
+    add_products,
+    add_triangle,
+    total_of,
+)
 from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL, TASK, expired
 from srgrad_engine.compiler import layout
-from srgrad_engine.native.jit import inner, inner_on_views
+from srgrad_engine.native.jit import inlined, inner, inner_on_views
 from srgrad_engine.native.views import all_finite, copy_into, fill, matrix_in, vector_in
 from srgrad_engine.vector.lanes import LANES
 
 _ROWS_BETWEEN_CLOCK_READINGS = 1024
 # Beyond this or its inverse, a factor or the products of its term may have underflowed.
 _EXTREME_FACTOR = 2.0**200
+_STACK_WORDS, _TRIANGLE_WORDS = 1 << 14, 2 * IN_A_TRIANGLE
 
 
 @inner_on_views
-def _add_block(program: int, frame: Ints, mode: int, rows: int, sums: Floats) -> None:
+def _add_block(program: int, terms: Ints, frame: Ints, mode: int, rows: int, sums: Floats) -> None:
     """Add a block's terms, or for GRAM the lower triangle of their products, to the running sums."""
-    terms = section(program, layout.TERMS)
-    place = address_in(sums)
-    for term in range(len(terms)):
+    first = min(len(terms), IN_A_TRIANGLE) if mode == GRAM else 0
+    columns = ints_at(on_the_stack(_TRIANGLE_WORDS), (first, 2))
+    for term in range(first):
+        columns[term, 0], columns[term, 1] = frame[terms[term, 0]], row_mask(program, terms[term, 0])
+    add_triangle(address_in(sums), address_in(columns), first, rows)
+    place = address_at(sums, SUM_LANES * first * (first + 1) // 2)
+    for term in range(first, len(terms)):
         a, count = terms[term, 0], term + 1 if mode == GRAM else 1
         for other in range(0, count - 3, 4):
             b = terms[other, 0]
@@ -47,16 +78,15 @@ def _add_block(program: int, frame: Ints, mode: int, rows: int, sums: Floats) ->
             place += 8 * SUM_LANES
 
 
-@inner_on_views
+@inlined
 def _factor(frame: Ints, slot: int) -> float:
     factor = floats_at(frame[slot], 1)[0]
     return float(factor) if 1 / _EXTREME_FACTOR < abs(factor) < _EXTREME_FACTOR else np.nan
 
 
 @inner_on_views
-def _scale_sums(program: int, frame: Ints, mode: int, sums: Floats, width: int, result: Floats) -> None:
+def _scale_sums(outputs: Ints, frame: Ints, mode: int, sums: Floats, width: int, result: Floats) -> None:
     """Write each output's sum, times its factor, at its position."""
-    outputs = section(program, layout.OUTPUTS)
     for i in range(len(outputs)):
         position = _position(outputs[i, 0], width)
         term = outputs[i, 1]
@@ -74,14 +104,14 @@ def _scale_sums(program: int, frame: Ints, mode: int, sums: Floats, width: int, 
 
 @inner_on_views
 def _position(written: int, width: int) -> int:
-    return width - 1 if written == layout.VALUE_POSITION else written
+    return width + written if written < 0 else written
 
 
 @inner_on_views
-def _write_block(program: int, frame: Ints, rows: int, columns: Floats, offset: int) -> None:
+def _write_block(task: Record, program: int, frame: Ints, rows: int, columns: Floats, offset: int) -> None:
     """Copy each output of a block, times its factor, to its row of `columns`."""
     terms = section(program, layout.TERMS)
-    outputs = section(program, layout.OUTPUTS)
+    outputs = needed(task, program, layout.OUTPUTS)
     for at in range(len(outputs)):
         slot, factor = terms[outputs[at, 1], 0], _factor(frame, outputs[at, 2])
         target = vector_in(columns, _position(outputs[at, 0], len(columns)) * columns.shape[1] + offset, rows)
@@ -93,15 +123,28 @@ def _write_block(program: int, frame: Ints, rows: int, columns: Floats, offset: 
             fill(target, source[0] * factor)
 
 
-@inner
-def _run_chunk(task: Record, program: int, first: int, last: int, result: Floats) -> bool:
-    """Fill `result`, which is 0; false if the deadline has passed."""
+@inner_on_views
+def _answer_length(task: Record) -> int:
+    return int(task.width * (1 if task.mode == SUM else task.count if task.mode == STORE else task.width))
+
+
+@inner_on_views
+def _sums_length(task: Record, program: int) -> int:
+    """For QR they are a block of the outputs."""
+    terms = len(needed(task, program, layout.TERMS))
+    if task.mode == QR:
+        return int(task.width * block_rows(program))
+    return SUM_LANES * (terms * (terms + 1) // 2 if task.mode == GRAM else terms)
+
+
+@inner_on_views
+def _run_chunk(task: Record, program: int, first: int, last: int, result: Floats, room: int) -> bool:
+    """Fill `result`, which is 0; false if the deadline has passed. `room` is for the sums and the frame."""
     mode, width, block = task.mode, task.width, block_rows(program)
-    frame = open_frame(task, program, task.theta)
-    terms = len(section(program, layout.TERMS))
-    count = terms * (terms + 1) // 2 if mode == GRAM else terms
-    scratch = np.zeros(max(width * block if mode == QR else count * SUM_LANES, SUM_LANES))
-    sums = vector_in(scratch, 0, len(scratch))
+    sums = floats_at(room, _sums_length(task, program))
+    frame = ints_at(room + 8 * len(sums), frame_words(program))
+    fill(sums, 0.0)
+    set_up_frame(task, program, task.theta, frame)
     has_static_code = not task.statics and len(section(program, layout.STATICS)) > 0
     place = first
     while place < last and (mode == STORE or np.isfinite(result[-1] if mode == QR else total_of(sums))):
@@ -118,17 +161,15 @@ def _run_chunk(task: Record, program: int, first: int, last: int, result: Floats
         else:
             run(task, program, frame, layout.ROW_CODE, rows)
             if mode == STORE:
-                _write_block(program, frame, rows, matrix_in(result, 0, width, task.count), place)
+                _write_block(task, program, frame, rows, matrix_in(result, 0, width, task.count), place)
             elif mode == QR:
-                _write_block(program, frame, rows, matrix_in(sums, 0, width, block), 0)
+                _write_block(task, program, frame, rows, matrix_in(sums, 0, width, block), 0)
                 absorb(matrix_in(result, 0, width, width), matrix_in(sums, 0, width, block), rows)
             else:
-                _add_block(program, frame, mode, rows, sums)
+                _add_block(program, needed(task, program, layout.TERMS), frame, mode, rows, sums)
         place += rows
     if mode in (SUM, GRAM):
-        _scale_sums(program, frame, mode, sums, width, result)
-    keep_alive(frame)
-    keep_alive(scratch)
+        _scale_sums(needed(task, program, layout.OUTPUTS), frame, mode, sums, width, result)
     return True
 
 
@@ -142,7 +183,7 @@ def _combine(mode: int, width: int, total: Floats, part: Floats) -> None:
     if not total.any():
         copy_into(total, part)
         return
-    columns = np.zeros((width, width + LANES))
+    columns = np.zeros((width, width + LANES - 1 & -LANES))
     for row in range(width):
         for column in range(row, width):
             columns[column, row] = part[row * width + column]
@@ -158,31 +199,55 @@ def combine(mode: int, width: int, total: int, part: int) -> int:
 COMBINE = callback(combine)
 
 
+@inner_on_views
+def _add_chunk(
+    task: Record, program: int, first: int, last: int, answer: int, combine: int, room: int
+) -> int:
+    if task.mode == STORE:
+        done = _run_chunk(task, program, first, last, floats_at(answer, _answer_length(task)), room)
+        return DONE if done else EXPIRED
+    part = floats_at(room, _answer_length(task))
+    fill(part, 0.0)
+    if not _run_chunk(task, program, first, last, part, room + 8 * (len(part) + 7 & -8)):
+        return EXPIRED
+    if program != task.careful and np.isfinite(part[-1]) and not all_finite(part):
+        return NEEDS_CAREFUL
+    outcome: int = call(combine, (task.mode, task.width, answer, room))
+    return outcome
+
+
+@inner
+def _add_chunk_with_room(task: Record, program: int, first: int, last: int, answer: int, combine: int) -> int:
+    """Most programs find room on the stack. On few rows, allocating would cost a tenth of a pass."""
+    words = 16 + _sums_length(task, program) + frame_words(program)
+    words += 0 if task.mode == STORE else _answer_length(task)
+    if words <= _STACK_WORDS:
+        return _add_chunk(task, program, first, last, answer, combine, on_the_stack(_STACK_WORDS) + 63 & -64)
+    room = np.empty(words)
+    outcome = _add_chunk(task, program, first, last, answer, combine, address_in(room) + 63 & -64)
+    keep_alive(room)
+    return outcome
+
+
 def run_rows(task_address: int, first: int, last: int, answer: int, combine: int) -> int:
     """Add the task's rows from place `first` to before `last` to the answer at an address."""
     task = record_at(task_address, TASK)
-    width, stored = task.width, task.mode == STORE
-    length = width if task.mode == SUM else width * (task.count if stored else width)
-    total, scratch = floats_at(answer, length), np.empty(0 if stored else length)
-    part = total if stored else vector_in(scratch, 0, length)
+    width, total = task.width, floats_at(answer, _answer_length(task))
     for start in range(first, last, CHUNK):
-        if not stored and not np.isfinite(total[-1]):
+        if task.mode != STORE and not np.isfinite(total[-1]):
             break
+        outcome = NEEDS_CAREFUL
         for program in (task.fast, task.careful):
-            if not program:
-                return NEEDS_CAREFUL
-            fill(vector_in(scratch, 0, len(scratch)), 0.0)
-            if not _run_chunk(task, program, start, min(start + CHUNK, last), part):
-                return EXPIRED
-            if task.careful == task.fast or not np.isfinite(part[-1]) or all_finite(part):
-                break
-        if not stored:
-            call(combine, (task.mode, width, answer, address_in(part)))
+            if program and outcome == NEEDS_CAREFUL:
+                outcome = _add_chunk_with_room(
+                    task, program, start, min(start + CHUNK, last), answer, combine
+                )
+        if outcome != DONE:
+            return outcome
     if task.mode == SUM and not np.isfinite(total[-1]):
-        outputs = section(task.fast, layout.OUTPUTS)
+        outputs = needed(task, task.fast, layout.OUTPUTS)
         for at in range(len(outputs)):
             total[_position(outputs[at, 0], width)] = np.nan
-    keep_alive(scratch)
     return DONE
 
 

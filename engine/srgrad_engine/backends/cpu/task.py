@@ -4,6 +4,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Record, Records
 from srgrad_engine.backends.cpu.memory import address_at, address_in, floats_at, now, record_at
+from srgrad_engine.compiler import layout
 from srgrad_engine.data.rows import SPAN
 from srgrad_engine.errors import DeadlineExceeded
 from srgrad_engine.native.jit import (
@@ -51,7 +52,7 @@ USAGE = structure(
     # Where a `StaticPool` lists its static columns, by a number that no other pool has.
     pooled=np.int64,
 )
-_USAGE_BYTES = USAGE.itemsize
+USAGE_OFFSET = 8 * layout.SPARE
 
 # The outcomes, the worst first. A callback that raises, which only lack of memory causes, returns 0.
 FAILED, EXPIRED, NEEDS_CAREFUL, DONE = range(4)
@@ -92,7 +93,7 @@ def fill_tasks(
     for item in range(len(tasks)):
         task, span = tasks[item], spans[row_set[item]]
         program = programs[item // (len(tasks) // len(programs))]
-        task.fast, task.careful = program + _USAGE_BYTES, record_at(program, USAGE).careful
+        task.fast, task.careful = program, record_at(program + USAGE_OFFSET, USAGE).careful
         task.columns, task.column_bytes = address_in(matrix), matrix.strides[0]
         task.listed = address_in(numbers) + 8 * span.first if span.listed else 0
         task.first = span.first
@@ -114,7 +115,7 @@ def count_use(tasks: Records, passes: int, enough: int, first_pooled: int, poole
     copies, count = len(tasks) // max(len(due), 1), 0
     for item in range(len(tasks)):
         task = tasks[item]
-        usage = record_at(task.fast - _USAGE_BYTES, USAGE)
+        usage = record_at(task.fast + USAGE_OFFSET, USAGE)
         place = usage.pooled - first_pooled
         if 0 <= place < len(pooled) and not task.listed and task.first == 0:
             task.statics = address_at(pooled, place)

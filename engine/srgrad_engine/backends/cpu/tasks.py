@@ -1,5 +1,7 @@
 """From a population and a query to the tasks that kernels run."""
 
+from collections.abc import Sequence
+from copy import copy
 from operator import attrgetter
 
 import numpy as np
@@ -8,10 +10,11 @@ from srgrad_engine.arrays import Ints, Records
 from srgrad_engine.backends.base import SUM, Query
 from srgrad_engine.backends.cpu import fusion
 from srgrad_engine.backends.cpu.interpreter import INTERPRET
-from srgrad_engine.backends.cpu.programs import add_careful_forms, has_fast_form
+from srgrad_engine.backends.cpu.programs import PassingPrograms, Program, add_careful_forms, has_fast_form
 from srgrad_engine.backends.cpu.runtime import Runtime
 from srgrad_engine.backends.cpu.static_cache import ROWS_TO_LOOK_UP, StaticSupply
 from srgrad_engine.backends.cpu.task import CHUNK, TASK, count_use, fill_tasks
+from srgrad_engine.compiler.pipeline import CURVATURES
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.population import Population
@@ -38,13 +41,22 @@ class Tasks:
         self._query, self._deadline, rows = query, deadline, population.rows
         self._held: list[object] = [table, rows]
         distinct, copies = population.without_copies()
-        self._programs = runtime.programs.programs_for(distinct, query, deadline)
+        self._programs: Sequence[Program] | PassingPrograms
+        if query.derivatives == CURVATURES and len(population):
+            self._programs = PassingPrograms(distinct, query, deadline)
+            addresses = self._programs.addresses
+        else:
+            kept = {} if population.kept is None else population.kept
+            if query not in kept:
+                found = runtime.programs.programs_for(distinct, query, deadline)
+                kept[query] = found, np.fromiter(map(attrgetter("address"), found), np.int64, len(found))
+            self._programs, addresses = kept[query]
         self._copies = copies
         self.widths, programs = query.widths(population, table.schema), self._programs
         self.records = records = np.zeros(len(population), TASK)
         longest = fill_tasks(
             records,
-            np.fromiter(map(attrgetter("address"), programs), np.int64, len(programs)),
+            addresses,
             table.matrix,
             rows.spans,
             rows.numbers,
@@ -56,7 +68,7 @@ class Tasks:
         )
         if not has_fast_form(query):
             return
-        if query.mode == SUM:
+        if query.mode == SUM and query.derivatives != CURVATURES:
             self._review(runtime, table, population, passes)
         counts = records["count"]
         if longest <= CHUNK:
@@ -76,7 +88,7 @@ class Tasks:
         """Give tasks the fused loops and the pooled columns that their programs have earned."""
         records, copies, pool = self.records, self._copies, runtime.pools.of(table)
         self._held.append(pool)
-        due, enough = np.zeros(len(self._programs), np.int64), min(ROWS_TO_LOOK_UP, fusion.ROWS_TO_REPAY)
+        due, enough = np.zeros(len(records) // copies, np.int64), min(ROWS_TO_LOOK_UP, fusion.ROWS_TO_REPAY)
         if not count_use(records, passes, enough, pool.first, pool.addresses, due):
             return
         pooling = passes == 1 and table.rows < ROWS_TO_LOOK_UP
@@ -87,6 +99,15 @@ class Tasks:
                 tasks["fused"] = loop.address
             if pooling and program.static_keys() and _lacks_whole_columns(tasks, table):
                 runtime.pools.add(table, program, tasks[:1], population.thetas[at * copies])
+
+    def in_mode(self, mode: int, value_alone: bool = False) -> "Tasks":
+        """The same programs on the same rows, for another query that is not a SUM."""
+        other = copy(self)
+        other.records = self.records.copy()
+        other.records["mode"] = mode
+        if value_alone:
+            other.records["width"] = 1
+        return other
 
     def add_careful(self, items: Ints) -> None:
         items = items[self.records["careful"][items] == 0]
