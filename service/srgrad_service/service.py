@@ -26,7 +26,9 @@ from srgrad_service.jobs.runner import JobRunner
 from srgrad_service.jobs.store import JobStore
 from srgrad_service.metrics import Metrics
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
+from srgrad_service.operations.evaluate import evaluate, prepared_evaluations
 from srgrad_service.operations.items import named_trees, unchecked_items
+from srgrad_service.operations.repeats import Repeats, plain
 from srgrad_service.parser import NeedsPlacing, Parser
 from srgrad_service.settings import Settings, usable_cores
 from srgrad_service.stores.opening import open_store
@@ -35,6 +37,7 @@ from srgrad_service.trees import TreeStore
 
 _TICK = 0.2
 _SWEEP_SECONDS = 60
+_SECONDS_TO_REPEAT = 1.0
 # Jobs count a worker as busy for so long after a request.
 _BUSY_SECONDS = 0.02
 _log = logging.getLogger(__name__)
@@ -87,6 +90,7 @@ class Service:
         self._closing.callback(self.backends.runtime.close)
         self.catalog = Catalog(self.store, self.backends.columns, self.backends.labels, settings)
         self.trees = TreeStore(self.store, self.parser.limits, settings)
+        self._repeats = Repeats(min(_SECONDS_TO_REPEAT, settings.tree_ttl / 100))
         self.jobs = JobStore(self.store, settings)
         local = LocalPool(
             lambda chunk, cancellation: chunk.run(settings, self.parser, self.backends, cancellation),
@@ -115,8 +119,16 @@ class Service:
         deadline: Deadline,
         write: Callable[[Any], object] = encode,
     ) -> Prepared:
-        """The first of a request's two stages, which prepares the second. `size` is that of its body."""
+        """The first of a request's two stages, which prepares the second. `size` is that of its body.
+
+        An evaluation that repeats a recent one at other thetas has only the second.
+        """
         held, items = self.catalog.in_hand(dataset), unchecked_items(request)
+        if held and operation is evaluate and (asked := plain(dataset, request)):
+            if work := self._repeats.work_for(asked):
+                again = partial(prepared_evaluations, work)
+                return self.prepare(dataset, again, request, deadline, write, _InHand(held, [], []))
+            operation = partial(evaluate, note=partial(self._repeats.note, asked.key))
         ids = named_trees(items)
         trees = self.trees.in_hand(dataset, ids)
         # Labels may have to be read from their file.
@@ -185,8 +197,10 @@ class Service:
         caches: dict[str, Any] = {
             "expressions": self.parser.texts,
             "trees": self.trees.held,
+            "repeats": self._repeats.recent,
             "programs": runtime.programs.programs,
             "statics": runtime.statics.columns,
+            "pools": runtime.pools.pools,
             "fused": runtime.fusion.loops,
             "columns": self.backends.columns.mappings,
         }

@@ -1,7 +1,8 @@
 """Losses and gradients."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -50,10 +51,34 @@ def evaluated(
     return Evaluated(found, population.trees, population.thetas, causes)
 
 
+@dataclass(slots=True)
+class _Objectives:
+    """Plain evaluations, and what the first of them found that holds for any thetas."""
+
+    loss: Loss
+    gradient: bool
+    size: tuple[float, int, int, int] = (0.0, 0, 0, 0)
+    wave: Wave | None = None
+
+    def at(self, thetas: Sequence[Sequence[float]]) -> Work[Evaluated] | None:
+        given = Ragged.of(thetas)
+        if self.wave is None or given.offsets.data != self.wave.population.thetas.offsets.data:
+            return None
+        places, population, weights, _ = self.wave
+
+        def run(backend: Backend) -> Iterator[tuple[Sequence[int], Evaluated]]:
+            found = evaluate(backend, population.at(given), self.loss, weights, self.gradient)
+            yield places, Evaluated(found, population.trees, given, {})
+
+        return Work(*self.size, {}, run)
+
+
 def evaluations(
     items: Items, loss: Loss, gradient: bool, explained: bool, scale: bool = False, float32: bool = False
 ) -> Work[Evaluated]:
     def answer(backend: Backend, wave: Wave) -> tuple[Wave, Evaluated]:
+        if plain and len(wave.positions) == len(items.trees):
+            wave.population.kept, objectives.wave = {}, wave
         population = best_scaled(backend, wave.population, loss, wave.weights) if scale else wave.population
         limits = wave.limits(batch) if batch.boxes else None
         return wave, evaluated(backend, population, loss, wave.weights, limits, gradient, explained, float32)
@@ -63,4 +88,8 @@ def evaluations(
     if scale:
         passes += cost.fit_passes(20 * loss.formula.curved, 1)
     numbers = len(batch.trees) + gradient * len(batch.thetas.values)
-    return work_of(batch, loss, passes, numbers, answer, scale)
+    plain = not (explained or scale or float32 or batch.boxes or batch.cells)
+    objectives = _Objectives(loss, gradient)
+    work = work_of(batch, loss, passes, numbers, answer, scale)
+    objectives.size, work.again = (work.seconds, work.memory, work.numbers, work.rows), objectives.at
+    return work

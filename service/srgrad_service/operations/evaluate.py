@@ -1,6 +1,6 @@
 """/evaluate and /evaluate/batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -20,9 +20,11 @@ STATUSES = "non_finite", "ok"
 FEWER_ITEMS = "send fewer items"
 
 
-def evaluate(context: Context, request: EvaluateOptions) -> Prepared:
+def evaluate(
+    context: Context, request: EvaluateOptions, note: Callable[[api.Work[api.Evaluated]], None] | None = None
+) -> Prepared:
     context.choose_device(request)
-    loss, schema = context.loss(request), context.dataset.columns
+    loss = context.loss(request)
     work = api.evaluations(
         items_of(context, request, loss),
         loss,
@@ -31,9 +33,16 @@ def evaluate(context: Context, request: EvaluateOptions) -> Prepared:
         request.scale,
         request.precision == "float32",
     )
+    if note:
+        note(work)
+    return prepared_evaluations(work, context, request)
 
+
+def prepared_evaluations(
+    work: api.Work[api.Evaluated], context: Context, request: EvaluateOptions
+) -> Prepared:
     def written(found: api.Evaluated) -> list[dict[str, Any]]:
-        replies = evaluation_replies(found, request, schema)
+        replies = evaluation_replies(found, request, context.dataset.columns)
         if isinstance(request, Item) and request.gradient and (request.parameters or found.trees[0].spread):
             replies[0]["names"] = entry_names(
                 context, found.trees[0], len(replies[0]["gradient"]), request.parameters or ()
@@ -48,15 +57,16 @@ def evaluation_replies(
 ) -> list[dict[str, Any]]:
     results, finite = found.evaluations
     numbers = results.values.tolist()
-    spans = zip(pairwise(results.offsets.tolist()), finite.tolist(), strict=True)
     written: list[dict[str, Any]]
     if request.gradient:
         written = [
-            {"status": STATUSES[ok], "loss": numbers[end - 1], "gradient": numbers[begin : end - 1]}
-            for (begin, end), ok in spans
+            {"status": "ok", "loss": numbers[end - 1], "gradient": numbers[begin : end - 1]}
+            for begin, end in pairwise(results.offsets.tolist())
         ]
     else:
-        written = [{"status": STATUSES[ok], "loss": numbers[begin]} for (begin, _), ok in spans]
+        written = [{"status": "ok", "loss": loss} for loss in numbers]
+    for item in (~finite).nonzero()[0].tolist():
+        written[item]["status"] = STATUSES[False]
     if request.scale:
         for reply, theta in zip(written, found.thetas.lists(), strict=True):
             reply["scale"] = theta[-2:]
