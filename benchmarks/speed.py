@@ -57,8 +57,10 @@ def against_jax(kind: str, rows: int, count: int, goal: float) -> Iterator[Row]:
         def theirs(thetas: list[np.ndarray]) -> list[Any]:
             return [objective(theta) for objective, theta in zip(objectives, thetas, strict=True)]
 
-        def batched(thetas: list[np.ndarray]) -> list[Any]:
+        def batched(thetas: list[np.ndarray], shuffled: bool = False) -> list[Any]:
             items = [{"tree": tree, "theta": theta} for tree, theta in zip(ids, thetas, strict=True)]
+            if shuffled:
+                RNG.shuffle(items)
             return post("evaluate/batch", {"items": items})["results"]
 
         def singly(thetas: list[np.ndarray]) -> list[Any]:
@@ -82,20 +84,24 @@ def against_jax(kind: str, rows: int, count: int, goal: float) -> Iterator[Row]:
                 found[finite], expected[finite], 1e-6, 1e-9 * abs(expected[finite]).max()
             )
             undefined += result["status"] == "ok" and not finite.all()
+        way, other, turns = (
+            ("a request each", singly, 9)
+            if rows > 1000
+            else ("in a new order", partial(batched, shuffled=True), 49)
+        )
         times = []
-        for _ in range(9):
+        for _ in range(turns):
             # JAX is at its best on one tree again and again, so it is timed on a second call in a row.
             hot = 0.0
             for objective, first, second in zip(objectives, fresh(trees), fresh(trees), strict=True):
                 objective(first)
                 hot += timed(partial(objective, second))[0]
             batched(fresh(trees))
-            times.append([hot, *(timed(partial(ours, fresh(trees)))[0] for ours in (batched, singly))])
-        jax, batch, single = np.median(times, axis=0) / count
+            times.append([hot, *(timed(partial(ours, fresh(trees)))[0] for ours in (batched, other))])
+        jax, batch, otherwise = np.median(times, axis=0) / count
     note = f"JAX's gradient is NaN on {undefined}" if undefined else ""
     yield Row(f"Loss and gradient, {kind}, {rows:,} rows, batch of {count}", "JAX", jax, batch, goal, note)
-    if rows > 1000:
-        yield Row(f"Loss and gradient, {kind}, {rows:,} rows, a request each", "JAX", jax, single, None)
+    yield Row(f"Loss and gradient, {kind}, {rows:,} rows, {way}", "JAX", jax, otherwise, None)
 
 
 def against_operon(rows: int, count: int, goal: float) -> Row:
@@ -160,7 +166,7 @@ def on_two_shards() -> Row:
 
 def with_reports() -> Row:
     data, count = dataset(1000), 200
-    bodies = _fit_bodies(finite_trees("mixed", 10 * count, data), count)
+    bodies = _fit_bodies(finite_trees("mixed", 30 * count, data), count)
     with serving() as plain, serving() as reporting:
         posts = [poster(server, client.register(data)) for server, client in (plain, reporting)]
         asks = [partial(posts[0], "fit/batch"), lambda body: posts[1]("fit/batch", body | {"report": True})]
