@@ -124,7 +124,7 @@ class Service:
         An evaluation that repeats a recent one at other thetas has only the second.
         """
         held, items = self.catalog.in_hand(dataset), unchecked_items(request)
-        if held and operation is evaluate and (asked := plain(dataset, request)):
+        if held and operation is evaluate and (asked := plain(dataset, request, size)):
             if work := self._repeats.work_for(asked):
                 again = partial(prepared_evaluations, work)
                 return self.prepare(dataset, again, request, deadline, write, _InHand(held, [], []))

@@ -15,6 +15,8 @@ _Evaluations: TypeAlias = api.Work[api.Evaluated]
 
 _PLAIN_FIELDS = {"items", "tree", "theta", "loss", "gradient"}
 _THETAS = TypeAdapter(Many[Vector], config=ConfigDict(strict=True))
+# A repeat is checked on the event loop, which can spare the time for a body of this size.
+_LARGEST_BODY = 1 << 17
 # Beside work that is longer than this, checking a request costs nothing.
 _LONGEST = 0.01
 # An entry holds its programs, whose size goes with the estimate of its time.
@@ -28,10 +30,10 @@ class Plain(NamedTuple):
     thetas: list[object]
 
 
-def plain(dataset: str, request: object) -> Plain | None:
+def plain(dataset: str, request: object, size: int) -> Plain | None:
     if not isinstance(request, EvaluateBatch | EvaluateRequest) or type(request.loss) is not str:
         return None
-    if not request.model_fields_set <= _PLAIN_FIELDS:
+    if size > _LARGEST_BODY or not request.model_fields_set <= _PLAIN_FIELDS:
         return None
     if isinstance(request, EvaluateRequest):
         return (
