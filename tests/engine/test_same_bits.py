@@ -9,8 +9,11 @@ import pytest
 from benchmarks.workload import dataset, random_trees
 from srgrad_engine import api
 from srgrad_engine.backends.cpu import fusion
+from srgrad_engine.backends.cpu.backend import CpuBackend
 from srgrad_engine.backends.cpu.runtime import Budgets, Runtime
 from srgrad_engine.backends.cpu.threads import ThreadPool
+from srgrad_engine.backends.sharded import ShardedBackend
+from srgrad_engine.deadline import Deadline
 from srgrad_engine.fitting.fits import Settings
 from srgrad_engine.losses.loss import named_loss
 from srgrad_engine.operators.table import ARITIES, BY_CODE
@@ -84,6 +87,26 @@ def test_a_full_pool_leaves_the_rest_to_be_computed():
     expected = bits(plain_runtime(), table, many)
     assert all(bits(runtime, table, many) == expected for _ in range(5))
     assert 3 << 20 < runtime.pools.pools.size <= 4 << 20
+
+
+def test_the_shards_of_a_fit_share_the_budget_for_static_columns():
+    shards, budget = [table_of(dataset(20_000 + at)) for at in range(8)], 2 << 20
+    here = CpuBackend(Runtime(Budgets(statics=budget)), shards[0], Deadline())
+    rows = [shard.rows for shard in shards]
+
+    def at_hand(shard):
+        return CpuBackend(here.runtime, shards[shard], here.deadline)
+
+    backend = ShardedBackend("joined", here.schema, rows, None, here.deadline, None, None, at_hand)
+    many = [model_of(shards[0], f"t0*sin({n}*x0) + t1", [1, 1]) for n in range(1, 30)]
+    options = api.FitOptions("lm", "local", Settings(50, 1e-10, 5, 64, 0.1), 0, False, False, False, None, 0)
+    work = api.fits(
+        items_of(shards[0], many)._replace(rows=sum(rows)), named_loss(here.schema, "mse"), options
+    )
+    [(_, found)] = work.run(backend)
+    assert np.isfinite(found.fitted.losses).all()
+    # Each shard has room for one column, and nothing has had to leave the cache.
+    assert len(here.runtime.statics.columns.keys()) == len(shards)
 
 
 def test_the_loss_is_the_same_without_its_gradient(table, models, expected):

@@ -30,8 +30,9 @@ from srgrad_service.stores.remote import Remote
 
 _BYTES_HASHED_A_SECOND = 1e9
 # A mapping holds a file descriptor, so each counts for at least this share of the budget.
-_MOST_AT_ONCE = 32
 _MOST_MAPPINGS = 256
+# The most shards that one request keeps mapped.
+_MOST_AT_ONCE = 32
 _MOST_REMEMBERED = 20_000
 # A scratch folder's process locks this file in it. One that has none is abandoned after a day.
 _IN_USE, _ABANDONED_AFTER = "in-use", 24 * 3600

@@ -169,7 +169,8 @@ class CpuBackend:
         """Run each fit to its end on one thread. Each shard is a table, and its share of each set of rows."""
         passes = _passes_of(fits)
         tasks = [
-            self._tasks_for(table, replace(population, rows=rows), queries, passes) for table, rows in shards
+            self._tasks_for(table, replace(population, rows=rows), queries, passes, len(shards))
+            for table, rows in shards
         ]
         threads = self._threads_for(population, queries[VALUE], passes * cost.GRADIENT_PASSES)
         while self._share_items(len(population), threads, partial(drive, tasks, fits, stop, self.deadline)):
@@ -178,19 +179,21 @@ class CpuBackend:
                     some.add_careful(waiting)
 
     def _tasks_for(
-        self, table: Table, population: Population, queries: Mapping[int, Query], passes: int
+        self, table: Table, population: Population, queries: Mapping[int, Query], passes: int, shards: int
     ) -> dict[int, Tasks]:
         """One program answers all the questions of least squares: the loss is the last of the products."""
         tasks: dict[int, Tasks] = {}
         if products := queries.get(PRODUCTS):
-            tasks[PRODUCTS] = main = Tasks(self.runtime, table, population, products, self.deadline, passes)
+            tasks[PRODUCTS] = main = Tasks(
+                self.runtime, table, population, products, self.deadline, passes, shards
+            )
             if queries.get(TRIANGLE) == products._replace(mode=QR):
                 tasks[TRIANGLE] = main.in_mode(QR)
             if queries[VALUE].head.is_square_of(products.head):
                 tasks[VALUE] = main.in_mode(GRAM, value_alone=True)
         for asked in queries.keys() - tasks:
             own = 2 if asked == VALUE else passes
-            tasks[asked] = Tasks(self.runtime, table, population, queries[asked], self.deadline, own)
+            tasks[asked] = Tasks(self.runtime, table, population, queries[asked], self.deadline, own, shards)
         return tasks
 
     def _on_a_copy(self, population: Population, passes: int) -> tuple["CpuBackend", Population] | None:

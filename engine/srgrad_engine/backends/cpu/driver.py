@@ -29,9 +29,10 @@ from srgrad_engine.native.jit import FLOATS, INT, MATRIX, inlined, inner, inner_
 from srgrad_engine.native.views import fill, ints_in, vector_in
 
 # A thread has so many floats for the static columns of the fit in hand. Unlike a cached column, they cost
-# no look-up and no fresh memory. On few rows it takes room for so many columns alone, since the system clears
-# a large array's memory a few MiB at a time.
-_SCRATCH, _COLUMNS = 1 << 20, 64
+# no look-up and no fresh memory.
+_SCRATCH = 1 << 20
+# On few rows, room for so many columns is enough. The system clears a larger array a few MiB at a time.
+_COLUMNS = 64
 _TASK_BYTES = TASK.itemsize
 
 
@@ -152,7 +153,7 @@ def drive(
 ) -> int:
     """Run some of the fits to their ends. One that needs a careful program is left with its question open.
 
-    Each shard of the rows has tasks for each kind of question. Only one table alone can be sampled.
+    Each shard of the rows has tasks for each kind of question. SAMPLE_GRADIENT needs a single shard.
     """
     first_tasks = np.zeros((QUESTIONS, len(shards)), np.int64)
     for shard, tasks in enumerate(shards):

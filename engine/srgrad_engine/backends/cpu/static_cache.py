@@ -53,10 +53,13 @@ class StaticCache:
 
 
 class StaticSupply:
-    """The static columns of one call of a back end, which it holds even if the cache lets them go."""
+    """The static columns of one call of a back end, which it holds even if the cache lets them go.
 
-    def __init__(self, cache: StaticCache, table: Table) -> None:
-        self._cache, self._table, self._room = cache, table, cache.columns.budget
+    So many `shards` of one call share the room.
+    """
+
+    def __init__(self, cache: StaticCache, table: Table, shards: int) -> None:
+        self._cache, self._table, self._room = cache, table, cache.columns.budget // shards
         self._held: set[StaticColumn] = set()
         self._lists: list[Ints] = []
 

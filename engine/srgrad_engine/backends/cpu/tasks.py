@@ -26,7 +26,8 @@ _MANY_PASSES = 20
 class Tasks:
     """A task for each item of a population, in `records`, which are expected to run `passes` times.
 
-    Tasks hold raw addresses, so this holds everything that they point to.
+    Tasks hold raw addresses, so this holds everything that they point to. Those of so many `shards` are held
+    at once.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Tasks:
         query: Query,
         deadline: Deadline,
         passes: int,
+        shards: int = 1,
     ) -> None:
         self._query, self._deadline, rows = query, deadline, population.rows
         self._held: list[object] = [table, rows]
@@ -47,10 +49,11 @@ class Tasks:
             addresses = self._programs.addresses
         else:
             kept = {} if population.kept is None else population.kept
-            if query not in kept:
+            kind = query.head, query.derivatives, query.mode == SUM, has_fast_form(query)
+            if kind not in kept:
                 found = runtime.programs.programs_for(distinct, query, deadline)
-                kept[query] = found, np.fromiter(map(attrgetter("address"), found), np.int64, len(found))
-            self._programs, addresses = kept[query]
+                kept[kind] = found, np.fromiter(map(attrgetter("address"), found), np.int64, len(found))
+            self._programs, addresses = kept[kind]
         self._copies = copies
         self.widths, programs = query.widths(population, table.schema), self._programs
         self.records = records = np.zeros(len(population), TASK)
@@ -77,7 +80,7 @@ class Tasks:
         large = (counts > CHUNK).nonzero()[0].tolist()
         if lacking := [item for item in large if not programs[item // copies].careful_address]:
             self.add_careful(np.array(lacking))
-        supply = StaticSupply(runtime.statics, table)
+        supply = StaticSupply(runtime.statics, table, shards)
         self._held.append(supply)
         for item in large:
             if counts[item] >= ROWS_TO_LOOK_UP and programs[item // copies].static_keys():
