@@ -102,9 +102,3 @@ class Ragged:
         """A view of each vector as a square matrix."""
         spans = zip(pairwise(self.offsets.tolist()), sizes, strict=True)
         return [self.values[begin:end].reshape(size, size) for (begin, end), size in spans]
-
-
-def square_entries(vectors: Ragged) -> tuple[Ints, Ints]:
-    """For a square matrix on each vector, row after row: each entry's row and column, as their places."""
-    widths = np.repeat(vectors.lengths, vectors.lengths)
-    return np.repeat(np.arange(len(widths)), widths), runs(vectors.offsets[vectors.owners], widths)

@@ -67,9 +67,9 @@ def _reveal_rank(columns: Floats, order: Ints, least: float) -> int:
 
 @inlined
 def _directions(columns: Floats, order: Ints, rank: int, directions: Floats) -> None:
-    """A row for each: first those that the matrix turns into orthonormal vectors, then those it turns into 0.
+    """Fill each row with a direction. The matrix turns the first `rank` into orthonormal vectors.
 
-    The latter have length 1, and are at right angles to each other and to the former.
+    It turns the others into 0. Those have length 1, and are at right angles to all the rest.
     """
     for j in range(len(columns)):
         column, own = columns[order[j]], directions[j]
@@ -101,9 +101,10 @@ def find_bases(
     bases: Floats,
     flats: Floats,
 ) -> None:
-    """Of each Jacobian's `taken` columns, with rows below that hold `diagonals`, and divided by `scale`.
+    """Find the rank, the basis and the flat directions of each Jacobian.
 
-    The first `rank` columns of its basis are filled, in the parameters' own units, and the others of `flats`.
+    Its `taken` columns are stacked on the `diagonals`, and divided by `scale`. The basis fills the first
+    `rank` columns of its matrix, in the parameters' own units, and the flat ones fill the last of theirs.
     """
     largest = 0
     for item in range(len(ranks)):
@@ -148,3 +149,28 @@ def multiply_out(
                 matrix[i, j] = matrix[j, i] = _dot(root[i], root[j], 0)
             variances[first + i], shares[first + i] = matrix[i, i], _dot(flat[i], flat[i], 0)
         at += size**2
+
+
+@kernel(FLOATS, INTS, FLAGS, short_loops=True)
+def blank_out(matrices: Floats, offsets: Ints, lost: Flags) -> None:
+    """Put NaN in the rows and columns of the `lost` parameters."""
+    at = 0
+    for item in range(len(offsets) - 1):
+        for row in range(offsets[item], offsets[item + 1]):
+            for column in range(offsets[item], offsets[item + 1]):
+                matrices[at] = np.nan if lost[row] | lost[column] else matrices[at]
+                at += 1
+
+
+@kernel(FLOATS, INTS, FLOATS, INTS, short_loops=True)
+def correlate(matrices: Floats, firsts: Ints, errors: Floats, offsets: Ints) -> None:
+    """Turn covariances into correlations. Each matrix begins at one of the `firsts`, and may be left out."""
+    for item in range(len(offsets) - 1):
+        at = firsts[item]
+        for row in range(offsets[item], offsets[item + 1] if firsts[item + 1] > at else 0):
+            for column in range(offsets[item], offsets[item + 1]):
+                ratio = matrices[at] / (errors[row] * errors[column])
+                matrices[at] = (
+                    np.rint(ratio) if row == column else np.sign(ratio) if abs(ratio) > 1 else ratio
+                )
+                at += 1

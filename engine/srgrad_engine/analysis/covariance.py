@@ -12,7 +12,7 @@ from srgrad_engine.analysis import bases
 from srgrad_engine.analysis.bordered import Bordered, Layout
 from srgrad_engine.analysis.curvature import hessians_of_the_sum, sum_hessian_times
 from srgrad_engine.analysis.weights import Weights
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, square_entries
+from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
 from srgrad_engine.backends.base import GRAM, QR, Backend, Query
 from srgrad_engine.compiler.pipeline import BY_THETA
 from srgrad_engine.data.spread import DENSE_ENTRIES
@@ -146,7 +146,8 @@ def _take_the_curvature(
 ) -> None:
     """For items with thetas of one length, turn their bases in `found` into roots of the inverse Hessian.
 
-    For the `sandwich` instead, that is each entry's multiple of the negative log-likelihood.
+    `sandwich` is None, or each entry's multiple of the negative log-likelihood. Then the roots are those of
+    the sandwich estimate.
     """
     some, cells = population.take(items), found.roots.places(items)
     count, size = len(items), len(some.thetas[0])
@@ -201,8 +202,8 @@ def covariances(
         ranks[items], lost, found, whole = find(backend, some, loss, weights, limits.take(entries), sandwich)
         variances[entries], undetermined[entries] = np.where(lost, np.nan, found), lost
         if whole is not None:
-            row, column = square_entries(some.thetas)
-            matrices.values[matrices.places(items)] = np.where(lost[row] | lost[column], np.nan, whole)
+            bases.blank_out(whole, some.thetas.offsets, lost)
+            matrices.values[slice(None) if some is population else matrices.places(items)] = whole
     unknown = state.NO_FREEDOM if _has_errors(loss, sandwich) else state.NOT_SMOOTH
     reasons = {
         state.FIXED: limits.low == limits.high,

@@ -90,7 +90,7 @@ def hessian_diagonals(
         diagonals[thetas.places(item)] = np.diag(matrix)
     small = np.flatnonzero(~large)
     some, sizes = population.take(small) if large.any() else population, thetas.lengths[small]
-    sums = backend.reduce(some, Query(Head(head.tape, beside), CURVATURES, SUM))
+    sums = backend.reduce(some, Query(head.with_others(tuple(beside)), CURVATURES, SUM))
     totals[small] = sums.values[sums.offsets[1:, None] + np.arange(-totals.shape[1], 0)]
     first, second = derivatives_by_sum(reduction, weights.total[some.row_set], totals[small, -1])
     curvatures, gradients = (sums.values[runs(sums.offsets[:-1] + skip, sizes)] for skip in (0, sizes))

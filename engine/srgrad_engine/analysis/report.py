@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from srgrad_engine.analysis.bases import correlate
 from srgrad_engine.analysis.covariance import NO_RANK, Covariances, covariances, uses_sandwich
 from srgrad_engine.analysis.curvature import hessian_diagonals
 from srgrad_engine.analysis.description_length import description_lengths
 from srgrad_engine.analysis.evaluate import evaluate, penalties
 from srgrad_engine.analysis.intervals import bootstrap_intervals, profile_intervals
 from srgrad_engine.analysis.weights import Weights
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, square_entries
+from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
 from srgrad_engine.backends.base import SUM, Backend, Query
 from srgrad_engine.compiler.pipeline import VALUE_ONLY
 from srgrad_engine.compiler.tree import LEVEL
@@ -99,11 +100,9 @@ def report(
 
 
 def _correlations(covariance: Ragged, errors: Ragged) -> Ragged:
-    listed = np.flatnonzero(covariance.lengths)
-    errors = errors if len(listed) == len(errors) else errors.take(listed)
-    row, column = square_entries(errors)
-    ratios = covariance.values / (errors.values[row] * errors.values[column])
-    return Ragged(np.where(row == column, np.round(ratios), np.clip(ratios, -1, 1)), covariance.offsets)
+    values = covariance.values.copy()
+    correlate(values, covariance.offsets, errors.values, errors.offsets)
+    return Ragged(values, covariance.offsets)
 
 
 def _intervals(
@@ -168,8 +167,11 @@ def _reduced(sums: Floats, reduction: int, population: Population, weights: Weig
 
 def _levels(population: Population) -> tuple[Population, Ints]:
     """The model t0 = 0 once on each set of rows that is in use, and which of these is each item's."""
-    sets, which = np.unique(population.row_set, return_inverse=True)
-    return Population([LEVEL] * len(sets), Ragged.zeros(np.ones_like(sets)), population.rows, sets), which
+    sets = np.flatnonzero(np.bincount(population.row_set))
+    thetas = Ragged.zeros(np.ones_like(sets))
+    return Population([LEVEL] * len(sets), thetas, population.rows, sets, {}), sets.searchsorted(
+        population.row_set
+    )
 
 
 def _at_the_best_variance(

@@ -91,6 +91,7 @@ def fits(items: Items, loss: Loss, options: FitOptions) -> Work[Fits]:
         plan = Plan(loss, method, options.settings, backend.deadline)
         backend, later = options.backends(backend)
         population, limits = wave.population, wave.limits(batch)
+        population.kept = {}
         if options.scale:
             population = best_scaled(later, population, loss, wave.weights)
         starts = Starts.of(

@@ -2,7 +2,8 @@
 
 Where a node reaches the root by one path only, the root is a function of it through its parent alone. With
 the parent's partials p and q, first and second, its own derivatives are then first·p and second·p² + first·q.
-So one sweep serves all the parameters. Any other graph takes a sweep for each.
+So one sweep serves all the parameters, if the operator table has each q. Any other graph takes a sweep for
+each parameter.
 """
 
 import numpy as np
@@ -37,7 +38,7 @@ from srgrad_engine.compiler.graph import (
     new_holes,
 )
 from srgrad_engine.native.jit import inlined, inner, inner_on_views
-from srgrad_engine.operators.templates import ARITY, PARTIAL, SECOND_PARTIAL
+from srgrad_engine.operators.templates import ARITY, PARTIAL, SECOND_PARTIAL, TEMPLATES
 from srgrad_engine.operators.terms import CONST, PARAM
 
 
@@ -122,8 +123,9 @@ def _in_one_sweep(graph: Ints, root: int, size: int, varies: Flags) -> Ints:
                 value = _times_square(graph, second[VALUE], value)
                 factor = _times_square(graph, second[FACTOR], factor)
                 add_to_adjoint(graph, below[1], value, factor, ONE)
-            bend = instantiate(graph, SECOND_PARTIAL[op, place, 0], SECOND_PARTIAL[op, place, 1], holes, MUL)
-            if bend != ZERO:
+            start, stop = SECOND_PARTIAL[op, place, 0], SECOND_PARTIAL[op, place, 1]
+            if stop - start > 1 or TEMPLATES[start, 0] != CONST or TEMPLATES[start, 1] != 0:
+                bend = instantiate(graph, start, stop, holes, MUL)
                 value, factor = hoisted_product(graph, first[VALUE], first[FACTOR], bend)
                 add_to_adjoint(graph, below[1], value, factor, ONE)
     return outputs[:found]

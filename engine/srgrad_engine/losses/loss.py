@@ -34,12 +34,18 @@ class Head:
         tape = np.concatenate([*(other.tape for other in beside), tape])
         self.tape: Tape = tape
         self.values = len(beside) + 1
+        self._with_others: dict[tuple[Head, ...], Head] = {}
         self.key = blake2b(tape.tobytes(), digest_size=16).digest()
         self.cost = cost_of(tape)
         # By how much its derivatives of the model multiply the model's cost.
         self.growth = (cost_of(tape, _LARGE_MODEL) - self.cost) // _LARGE_MODEL
         # How many entries it reads at the end of theta.
         self.trailing = -int(tape[tape[:, 0] == PARAM, 1].min(initial=0))
+
+    def with_others(self, beside: tuple["Head", ...]) -> "Head":
+        if beside not in self._with_others:
+            self._with_others[beside] = Head(self.tape, beside)
+        return self._with_others[beside]
 
     def is_square_of(self, other: "Head") -> bool:
         return self.tape[-1, 0] == CODES["square"] and self.tape[:-1].tobytes() == other.tape.tobytes()

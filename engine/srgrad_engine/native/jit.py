@@ -47,9 +47,9 @@ def structure(**fields: Any) -> np.dtype[Any]:
 
 @contextmanager
 def compiling(function: Callable[..., Any], short_loops: bool) -> Iterator[None]:
-    """Set numba and LLVM up for one kernel, and then give the host program its own settings back.
+    """Set numba and LLVM up for one kernel, and then give the host program numba's settings back.
 
-    No loop is unrolled: for AMD's processors that makes the code several times as long, and slower.
+    Meanwhile no loop is unrolled: for AMD's processors that makes the code much longer, and slower.
     `short_loops` run over a few nodes or parameters, and lose time by being vectorised.
     """
     config = numba.config
