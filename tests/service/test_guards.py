@@ -149,6 +149,8 @@ def test_every_example_in_the_description_runs(server):
         assert '"error"' not in reply.text
         if reply.status_code == 202:
             values["job"] = reply.json()["id"]
+            # The job would fail if it were still running when its dataset is deleted.
+            eventually(lambda job=values["job"]: server.http.get(f"/v1/jobs/{job}").json()["state"] == "done")
     assert len(operations) == 25
 
 
