@@ -49,9 +49,6 @@ def _of_texts(texts: list[str], vocabulary: Vocabulary, context: ParseContext) -
 
 
 def _parts(texts: list[str]) -> Iterator[list[str]]:
-    if texts and sum(map(len, texts)) <= _CHARACTERS_AT_ONCE:
-        yield texts
-        return
     first = length = 0
     for place, text in enumerate(texts):
         length += len(text)

@@ -1,7 +1,6 @@
 """From a request's items to the engine's columns. An item that is refused harms no other."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -48,10 +47,6 @@ def field_of(items: Sequence[Any], name: str) -> list[Any]:
 
 def named_trees(items: Sequence[Any]) -> list[str]:
     """The ids in items that have not been checked."""
-    with suppress(TypeError):
-        ids = field_of(items, "tree")
-        if (kinds := set(map(type, ids))) <= {str} or str not in kinds:
-            return ids if str in kinds else []
     return [id for item in items if type(item) is dict and type(id := item.get("tree")) is str]
 
 
