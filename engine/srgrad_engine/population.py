@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from srgrad_engine.arrays import Flags, Ints, Ragged, offsets_of
+from srgrad_engine.arrays import Flags, Ints, Ragged, Tape, offsets_of
 from srgrad_engine.compiler.tree import NODE_BYTES, POSTFIX, SPREAD, Tree, flat_tapes
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.losses.loss import Head
@@ -106,6 +106,10 @@ class Population:
         copies = self.take(np.full(len(rows), item))
         return Population(copies.trees, copies.thetas, rows, np.arange(len(rows)))
 
+    def tapes(self) -> tuple[Tape, Ints]:
+        """All the tapes end to end, and the offsets of their first nodes."""
+        return flat_tapes(list(map(POSTFIX, self.trees)))
+
     def read_by(self, head: Head) -> Flags:
         """For each entry of the thetas, whether the head itself reads it."""
         if self.labelled:
@@ -121,7 +125,7 @@ class Population:
         if self.labelled:
             written, owners = self.as_written()
             return written.used(head)[owners]
-        used, (tapes, offsets) = self.read_by(head), flat_tapes(list(map(POSTFIX, self.trees)))
+        used, (tapes, offsets) = self.read_by(head), self.tapes()
         leaves = np.flatnonzero(tapes[:, 0] == PARAM)
         firsts = np.repeat(self.thetas.offsets[:-1], np.diff(leaves.searchsorted(offsets)))
         used[firsts + tapes[leaves, 1].astype(np.int64)] = True

@@ -4,7 +4,6 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Tape
 from srgrad_engine.compiler.graph import bits_of, mix
-from srgrad_engine.compiler.tree import POSTFIX, flat_tapes
 from srgrad_engine.native.jit import FLOATS, INTS, MATRIX, inlined, kernel
 from srgrad_engine.operators.terms import CONST
 from srgrad_engine.population import Population
@@ -39,7 +38,7 @@ def _add_the_trees(tapes: Tape, offsets: Ints, table: Ints, lengths: Floats) -> 
 
 def description_lengths(population: Population, fisher: Floats) -> Floats:
     """In nats: the tree, its integer constants, and the parameters that can be told from 0."""
-    tapes, offsets = flat_tapes(list(map(POSTFIX, population.trees)))
+    tapes, offsets = population.tapes()
     lengths = np.zeros(len(population))
     table = np.full(4 << int(np.diff(offsets).max(initial=0)).bit_length(), _EMPTY)
     _add_the_trees(tapes, offsets, table, lengths)

@@ -10,7 +10,6 @@ from srgrad_engine.analysis.weights import Weights
 from srgrad_engine.arrays import Floats, Ints, Ragged
 from srgrad_engine.backends.base import GRAM, QR, SUM, Backend, Query
 from srgrad_engine.compiler.pipeline import BY_THETA, VALUE_ONLY
-from srgrad_engine.compiler.tree import flat_tapes
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded, InvalidRequest
 from srgrad_engine.fitting import state
@@ -78,7 +77,7 @@ def roles_of(population: Population, loss: Loss, low: Floats, high: Floats, meth
         written, owners = population.as_written()
         movable = np.bincount(owners, low < high).astype(np.float64)
         return np.where(low < high, roles_of(written, loss, 0 * movable, movable, method)[owners], HELD)
-    tapes, offsets = flat_tapes([tree.postfix for tree in population.trees])
+    tapes, offsets = population.tapes()
     roles = find_roles(tapes, offsets, population.thetas.offsets, low, high)
     if loss.formula.curved and method == state.LM:
         roles[roles == LINEAR] = NONLINEAR

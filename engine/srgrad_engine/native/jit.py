@@ -70,21 +70,23 @@ def intrinsic(typing: Callable[..., Any]) -> Callable[..., Any]:
     return decorated
 
 
+def _for_native_callers(function: Function, **options: bool) -> Function:
+    return cast(Function, register_jitable(error_model="numpy", no_cfunc_wrapper=True, **options)(function))
+
+
 def inner(function: Function) -> Function:
     """A function that only other native code calls; it is compiled into its callers."""
-    return cast(Function, register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=True)(function))
+    return _for_native_callers(function, _nrt=True)
 
 
 def inner_on_views(function: Function) -> Function:
     """An `inner` function that allocates nothing. It is spared the cost of counting references."""
-    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(Function, register_jitable(**options)(function))
+    return _for_native_callers(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
     """An `inner_on_views` function that is never called apart. A call copies seven words for each array."""
-    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False, "forceinline": True}
-    return cast(Function, register_jitable(**options)(function))
+    return _for_native_callers(function, _nrt=False, forceinline=True)
 
 
 def kernel(*arguments: Any, short_loops: bool = False) -> Callable[[Function], Function]:

@@ -18,7 +18,7 @@ from srgrad_engine.backends.cpu.memory import (
 )
 from srgrad_engine.backends.cpu.static_fill import keep_statics_in
 from srgrad_engine.backends.cpu.stepping import ADVANCE
-from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL, TASK
+from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL, TASK, answer_length
 from srgrad_engine.backends.cpu.tasks import Tasks
 from srgrad_engine.data.table import padded_length
 from srgrad_engine.deadline import Deadline
@@ -40,7 +40,7 @@ _TASK_BYTES = TASK.itemsize
 def _answer(run_rows: int, combine: int, address: int, fit: Record, answer: Floats) -> int:
     """Run the task at an address, but leave off once a sum of squares has passed the fit's ceiling."""
     task = record_at(address, TASK)
-    total = vector_in(answer, 0, task.width if task.mode == SUM else task.width**2)
+    total = vector_in(answer, 0, answer_length(task))
     fill(total, 0.0)
     for first in range(0, task.count, CHUNK):
         last = min(first + CHUNK, task.count)
@@ -91,7 +91,7 @@ def _answer_from_shards(
 ) -> int:
     """Combine each shard's own answer in order, as a sharded back end does."""
     task = record_at(first_tasks[0] + item * _TASK_BYTES, TASK)
-    part = np.empty(task.width if task.mode == SUM else task.width**2)
+    part = np.empty(answer_length(task))
     fill(vector_in(answer, 0, len(part)), 0.0)
     for shard in range(len(first_tasks)):
         address = first_tasks[shard] + item * _TASK_BYTES

@@ -100,13 +100,17 @@ def has_fast_form(query: Query) -> bool:
     return query.mode != STORE and query.derivatives in _WITH_A_FAST_FORM
 
 
+def kind_of(query: Query) -> bytes:
+    """Queries of one kind are answered by the same programs."""
+    return query.head.key + bytes((query.derivatives, query.mode == SUM, has_fast_form(query)))
+
+
 def _keys(population: Population, query: Query) -> list[Key]:
-    kind = query.head.key + bytes((query.derivatives, query.mode == SUM, has_fast_form(query)))
     sizes: Iterable[int] = repeat(0)
     if query.derivatives in _SECOND_ORDER or query.head.trailing:
         halved = query.derivatives == pipeline.ALONG_DIRECTION
         sizes = (population.thetas.lengths // (1 + halved)).tolist()
-    return list(zip(repeat(kind), map(POSTFIX, population.trees), sizes))
+    return list(zip(repeat(kind_of(query)), map(POSTFIX, population.trees), sizes))
 
 
 def _in_parts(

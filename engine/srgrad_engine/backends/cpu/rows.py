@@ -39,7 +39,7 @@ from srgrad_engine.backends.cpu.products import (
     add_triangle,
     total_of,
 )
-from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL, TASK, expired
+from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL, TASK, answer_length, expired
 from srgrad_engine.compiler import layout
 from srgrad_engine.native.jit import inlined, inner, inner_on_views
 from srgrad_engine.native.views import all_finite, copy_into, fill, matrix_in, vector_in
@@ -124,11 +124,6 @@ def _write_block(task: Record, program: int, frame: Ints, rows: int, columns: Fl
 
 
 @inner_on_views
-def _answer_length(task: Record) -> int:
-    return int(task.width * (1 if task.mode == SUM else task.count if task.mode == STORE else task.width))
-
-
-@inner_on_views
 def _sums_length(task: Record, program: int) -> int:
     """For QR they are a block of the outputs."""
     terms = len(needed(task, program, layout.TERMS))
@@ -204,9 +199,9 @@ def _add_chunk(
     task: Record, program: int, first: int, last: int, answer: int, combine: int, room: int
 ) -> int:
     if task.mode == STORE:
-        done = _run_chunk(task, program, first, last, floats_at(answer, _answer_length(task)), room)
+        done = _run_chunk(task, program, first, last, floats_at(answer, answer_length(task)), room)
         return DONE if done else EXPIRED
-    part = floats_at(room, _answer_length(task))
+    part = floats_at(room, answer_length(task))
     fill(part, 0.0)
     if not _run_chunk(task, program, first, last, part, room + 8 * (len(part) + 7 & -8)):
         return EXPIRED
@@ -220,7 +215,7 @@ def _add_chunk(
 def _add_chunk_with_room(task: Record, program: int, first: int, last: int, answer: int, combine: int) -> int:
     """Most programs find room on the stack. On few rows, allocating would cost a tenth of a pass."""
     words = 16 + _sums_length(task, program) + frame_words(program)
-    words += 0 if task.mode == STORE else _answer_length(task)
+    words += 0 if task.mode == STORE else answer_length(task)
     if words <= _STACK_WORDS:
         return _add_chunk(task, program, first, last, answer, combine, on_the_stack(_STACK_WORDS) + 63 & -64)
     room = np.empty(words)
@@ -232,7 +227,7 @@ def _add_chunk_with_room(task: Record, program: int, first: int, last: int, answ
 def run_rows(task_address: int, first: int, last: int, answer: int, combine: int) -> int:
     """Add the task's rows from place `first` to before `last` to the answer at an address."""
     task = record_at(task_address, TASK)
-    width, total = task.width, floats_at(answer, _answer_length(task))
+    width, total = task.width, floats_at(answer, answer_length(task))
     for start in range(first, last, CHUNK):
         if task.mode != STORE and not np.isfinite(total[-1]):
             break

@@ -3,6 +3,7 @@
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Record, Records
+from srgrad_engine.backends.base import STORE, SUM
 from srgrad_engine.backends.cpu.memory import address_at, address_in, floats_at, now, record_at
 from srgrad_engine.compiler import layout
 from srgrad_engine.data.rows import SPAN
@@ -68,6 +69,11 @@ def require_done(outcome: int) -> int:
     if outcome == FAILED:
         raise MemoryError("a kernel could not allocate its scratch memory")
     return outcome
+
+
+@inner_on_views
+def answer_length(task: Record) -> int:
+    return int(task.width * (1 if task.mode == SUM else task.count if task.mode == STORE else task.width))
 
 
 @inner_on_views

@@ -10,7 +10,13 @@ from srgrad_engine.arrays import Ints, Records
 from srgrad_engine.backends.base import SUM, Query
 from srgrad_engine.backends.cpu import fusion
 from srgrad_engine.backends.cpu.interpreter import INTERPRET
-from srgrad_engine.backends.cpu.programs import PassingPrograms, Program, add_careful_forms, has_fast_form
+from srgrad_engine.backends.cpu.programs import (
+    PassingPrograms,
+    Program,
+    add_careful_forms,
+    has_fast_form,
+    kind_of,
+)
 from srgrad_engine.backends.cpu.runtime import Runtime
 from srgrad_engine.backends.cpu.static_cache import ROWS_TO_LOOK_UP, StaticSupply
 from srgrad_engine.backends.cpu.task import CHUNK, TASK, count_use, fill_tasks
@@ -49,7 +55,7 @@ class Tasks:
             addresses = self._programs.addresses
         else:
             kept = {} if population.kept is None else population.kept
-            kind = query.head, query.derivatives, query.mode == SUM, has_fast_form(query)
+            kind = kind_of(query)
             if kind not in kept:
                 found = runtime.programs.programs_for(distinct, query, deadline)
                 kept[kind] = found, np.fromiter(map(attrgetter("address"), found), np.int64, len(found))

@@ -13,7 +13,6 @@ from srgrad_engine.backends.gpu.gpu import Gpu
 from srgrad_engine.backends.gpu.packing import pack
 from srgrad_engine.backends.gpu.source import LANES, PROGRAM
 from srgrad_engine.compiler.pipeline import compile_programs
-from srgrad_engine.compiler.tree import flat_tapes
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.population import Population
 
@@ -44,7 +43,7 @@ class Programs:
     ) -> None:
         self._gpu = gpu
         distinct, self.copies = population.without_copies()
-        tapes, offsets = flat_tapes([tree.postfix for tree in distinct.trees])
+        tapes, offsets = distinct.tapes()
         cuts = np.unique([*np.searchsorted(offsets, range(0, offsets[-1], _NODES_AT_ONCE)), len(distinct)])
         self.records = np.empty(len(distinct), PROGRAM)
         read, sizes, head = np.zeros(columns, np.bool_), distinct.thetas.lengths, query.head
