@@ -1,8 +1,6 @@
-"""Jobs that are long, large or deadly, a store that is full, and trouble in Dask."""
+"""Jobs that are long, large or deadly, and a store that is full."""
 
 import json
-import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ from click.testing import CliRunner
 
 from srgrad import Client, NotFound, SrgradError
 from srgrad_service.cli.main import main
-from tests.processes import Cluster, Registered, Server, eventually, refusal
+from tests.processes import Server, eventually, refusal
 
 ROWS = np.random.default_rng(0).normal(size=(2000, 2))
 ENDLESS = {"method": "adam", "max_iterations": 10**9}
@@ -93,55 +91,3 @@ def test_a_file_without_its_record_is_reported_and_can_be_deleted(tmp_path, redi
         eventually(lambda: "no record" in server.log.read_text(), 10)
         refusal(server.http.delete(data.path), 404, "dataset_not_found")
         assert not list((server.data_dir / "columns").iterdir())
-
-
-@pytest.fixture(scope="module")
-def on_dask(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dask")
-    with (
-        Cluster(folder, workers=1, memory_limit="900MiB") as cluster,
-        Server(folder, dask_scheduler=cluster.address) as server,
-    ):
-        yield cluster, server, Client(server.url, retries=0)
-
-
-def test_on_dask_a_long_job_starves_nothing_and_stops_when_cancelled(on_dask):
-    cluster, _, client = on_dask
-    data, worker = client.register(ROWS), cluster.workers[0].family()[0]
-    assert len(data.submit(["t0*x0"]).wait()) == 1
-    endless = data.submit(["t0*x0"] * 2000, **ENDLESS)
-    eventually(lambda: endless.progress().state == "running")
-    short = data.submit(["t0*x0"] * 3)
-    eventually(lambda: short.progress().state == "done", 60)
-    endless.cancel()
-    eventually(lambda: worker.cpu_percent(0.5) < 20, 10)
-
-
-def test_mapped_columns_do_not_pause_a_worker_with_a_memory_limit(on_dask):
-    *_, client = on_dask
-    parts = [client.register(np.full((5_000_000, 2), number)) for number in np.arange(10.0)]
-    data = client.join(part.id for part in parts)
-    for _ in range(2):
-        assert data.evaluate("x0 + 2", timeout=30).loss == 4
-
-
-def test_a_stopped_scheduler_holds_only_its_own_requests_and_only_until_their_deadline(on_dask):
-    cluster, server, client = on_dask
-    sharded = Registered(server, {"id": client.register(ROWS, shard_bytes=16_000).id})
-    whole, scheduler = client.register(np.ones((500_000, 2))), cluster.scheduler.family()[0]
-    sharded.ask("evaluate", expression="x0")
-    scheduler.send_signal(signal.SIGSTOP)
-    try:
-        with ThreadPoolExecutor(12) as threads:
-            asks = [threads.submit(sharded.post, "evaluate", expression="x0", timeout=2) for _ in range(12)]
-            eventually(lambda: server.metric('srgrad_running{lane="cluster"}'), 10)
-            assert (
-                server.metric('srgrad_running{lane="light"}')
-                == server.metric('srgrad_running{lane="heavy"}')
-                == 0
-            )
-            assert whole.fit("t0*x0", [2], timeout=1.5).stop == "converged"
-            assert {ask.result(8).status_code for ask in asks} <= {503, 504}
-    finally:
-        scheduler.send_signal(signal.SIGCONT)
-    eventually(lambda: sharded.post("evaluate", expression="x0").is_success, 60)

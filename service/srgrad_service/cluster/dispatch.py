@@ -1,5 +1,6 @@
 """The service's side of Dask: where chunks and shards are sent, and what happens when a worker is lost."""
 
+import asyncio
 import logging
 import math
 import pickle
@@ -7,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,16 +26,25 @@ from srgrad_service.stores.records import DatasetRecord
 _PATIENCE = 3
 # How stale the list of workers may be, and so how long a task waits for one that has died.
 _POLL = 0.25
-_LOST = (OSError, CancelledError, distributed.KilledWorker, distributed.client.ClosedClientError)
 _log = logging.getLogger(__name__)
 
 
-@contextmanager
-def _guarded() -> Iterator[None]:
+def _no_answer(error: Exception) -> Overloaded:
+    return Overloaded(f"the Dask cluster does not answer: {type(error).__name__}")
+
+
+async def _result(task: Any) -> Any:
+    """What a task returned or raised. Any error of Dask's own is an outage, whatever its class."""
     try:
-        yield
-    except _LOST as error:
-        raise Overloaded(f"the Dask cluster does not answer: {type(error).__name__}") from error
+        # Dask fetches several tasks' results in one call, so to cancel a fetch would break the others.
+        return await asyncio.shield(task)
+    except distributed.KilledWorker:
+        # Dask has tried it several times already.
+        raise WorkerLost from None
+    except Exception as error:
+        if task.status == "error" and not isinstance(error, OSError):
+            raise
+        raise _no_answer(error) from error
 
 
 class Cluster:
@@ -70,7 +80,7 @@ class Cluster:
     def _disconnect(self) -> None:
         client, self._client = self._client, None
         if client is not None:
-            with suppress(*_LOST):
+            with suppress(OSError, CancelledError, distributed.client.ClosedClientError):
                 client.close(timeout=_PATIENCE)
 
     def close(self) -> None:
@@ -88,36 +98,25 @@ class Cluster:
             raise Overloaded("the Dask scheduler does not answer")
         return self._threads
 
-    def _submit(self, work: Callable[[], object], **placement: object) -> Any:
-        client = self._client
+    def _submit(self, work: Callable[[], object], **placement: object) -> Future[Any]:
+        """To cancel the outcome gives up the task. Unlike Dask's own future, it can safely be polled."""
+        client, pickled = self._client, pickle.dumps(work)
         if client is None:
             raise Overloaded("the Dask scheduler does not answer")
-        with _guarded():
-            return client.submit(entry.run, pickle.dumps(work), pure=False, **placement)
+        try:
+            task = client.submit(entry.run, pickled, pure=False, **placement)
+            outcome = asyncio.run_coroutine_threadsafe(_result(task), client.loop.asyncio_loop)
+        except Exception as error:  # The client may be closing, and then fails in many ways.
+            raise _no_answer(error) from error
+        outcome.add_done_callback(lambda _: task.release())
+        return outcome
 
     def capacity(self) -> int:
         """Two chunks for each thread, so that none idles while a result travels."""
         return 2 * sum(self._threads.values()) if self._answers else 0
 
     def submit(self, chunk: Chunk, cancellation: Deadline) -> Future[bytes]:
-        task = self._submit(partial(worker.run_chunk, self._settings, chunk), priority=-1)
-        outcome: Future[bytes] = Future()
-
-        def settle(task: Any) -> None:
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    with _guarded():
-                        try:
-                            outcome.set_result(task.result())
-                        except distributed.KilledWorker:
-                            # Dask has tried it on several workers already.
-                            raise WorkerLost from None
-                except Exception as error:
-                    outcome.set_exception(error)
-
-        outcome.add_done_callback(lambda _: task.release())
-        task.add_done_callback(settle)
-        return outcome
+        return self._submit(partial(worker.run_chunk, self._settings, chunk), priority=-1)
 
     def run_shards(
         self,
@@ -153,13 +152,16 @@ class Cluster:
                         answers.update(zip(shares[address], results, strict=True))
             finally:
                 for task in tasks.values():
-                    task.release()
+                    task.cancel()
         return (answers[place] for place in range(len(works)))
 
-    def _wait(self, task: Any, address: str, deadline: Deadline) -> list[Any] | None:
+    def _wait(self, task: Future[list[Answer]], address: str, deadline: Deadline) -> list[Answer] | None:
+        """None if the worker has gone."""
         while address in self._workers(deadline):
             deadline.check()
-            with _guarded(), suppress(TimeoutError):
-                results: list[Any] = task.result(timeout=_POLL)
-                return results
+            try:
+                with suppress(TimeoutError):
+                    return task.result(_POLL)
+            except (CancelledError, WorkerLost) as error:
+                raise _no_answer(error) from error
         return None
