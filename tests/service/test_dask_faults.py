@@ -81,7 +81,8 @@ def test_results_arrive_over_a_slow_link(on_dask):
 
     with ThreadPoolExecutor(8) as threads:
         # The first round opens the connections.
-        for cluster.link.delay in (0, 0.3):
+        for delay in (0, 0.3):
+            cluster.link.delay = delay
             job = whole.submit(["t0*x0"], [[2]], kind="evaluate")
             assert list(threads.map(loss, range(8))) == [mean_square(slope) for slope in range(8)]
             assert job.wait()[0].loss == mean_square(2)
