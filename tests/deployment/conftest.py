@@ -24,3 +24,14 @@ def client():
             "--timeout",
             "5",
         )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A 500 says only that its cause is in the server's log, and the logs go with the containers."""
+    report = yield
+    if report.when == "call" and report.failed:
+        lines = compose("--profile=cluster", "logs", "--no-color").splitlines()
+        errors = [line[-2000:].replace("\\n", "\n") for line in lines if "ERROR" in line]
+        report.sections.append(("The last errors that the containers logged", "\n".join(errors[-5:])))
+    return report
