@@ -66,6 +66,17 @@ def test_r_against_r_itself(data):
         np.testing.assert_allclose(found, np.array(line.split(), float), 1e-13, err_msg=text)
 
 
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not on the PATH")
+def test_rs_rounding_against_r_itself(local):
+    x = np.arange(-3000, 3000, 5) / 1000
+    data = local.register(x, x)
+    for digits in (-1, 0, 1, 2):
+        script = f"cat(sprintf('%.17g', round(seq(-3000, 2995, 5)/1000, {digits})))"
+        done = subprocess.run(["Rscript", "-e", script], capture_output=True, text=True, check=True)
+        found = data.predict(f"round(x0, {digits})", dialect="r", variables="names")
+        np.testing.assert_array_equal(found, np.array(done.stdout.split(), float))
+
+
 # The values follow from each tool's documented precedence and definitions.
 @pytest.mark.parametrize(
     ("dialect", "text", "expected"),
@@ -91,6 +102,10 @@ def test_r_against_r_itself(data):
         ),
         ("excel", "=IFERROR(SQRT(x), -1) + 2^200%", np.where(X < 0, -1, np.sqrt(abs(X))) + 4),
         ("julia", "2x^2 + 1/2z + 2^2x + 3(x + 1)", 2 * X**2 + 1 / (2 * Z) + 2 ** (2 * X) + 3 * (X + 1)),
+        ("julia", "-2^x + -2x + (-2)^2", -(2**X) - 2 * X + 4),
+        ("pysr", "-2.0 ^ 2", 4),
+        ("excel", "=ROUNDDOWN(4.35, 2) + TRUNC(-4.35, 2)*2 + ROUND(1.005, 2)", -4.35 + 1.01),
+        ("excel", "=FLOOR(0.3, 0.1) + CEILING(2.1, 0.3)*10 + ROUNDDOWN(4.3499999, 2)", 0.3 + 21 + 4.34),
         ("julia", "a .* exp.(-b .* x) .+ log(2, z) + 1e2x", 2 * np.exp(-0.7 * X) + np.log2(Z) + 100 * X),
         ("deap", "add(np.int64(3), mul(np.float32(0.1), ARG0))", 3 + float(np.float32(0.1)) * X),
     ],

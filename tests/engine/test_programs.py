@@ -12,6 +12,7 @@ from numpy import tanh
 from benchmarks.programs import as_numpy_runs_it
 from examples.score_programs import PARAMETERS, PROGRAMS, oscillator
 from srgrad import InvalidExpression, InvalidRequest, TooLarge
+from tests.engine import generated_programs as generated
 
 COLUMNS = oscillator(60)
 T, X, V = (COLUMNS[name] for name in "txv")
@@ -104,6 +105,55 @@ def test_numpys_functions_at_zeros_infinities_and_nan(local, text):
     np.testing.assert_allclose(found, np.where(np.isfinite(expected), expected, np.nan), 1e-14, 1e-16)
 
 
+def test_generated_programs_give_numpys_value_or_are_refused(local):
+    texts, expected = zip(*map(generated.program, range(2500)), strict=True)
+    data = local.register(generated.COLUMNS, np.zeros(generated.ROWS))
+    results = data.predict_batch(texts, [generated.THETA] * len(texts))
+    for text, values, result in zip(texts, expected, results, strict=True):
+        if not result.error:
+            finite = np.where(np.isfinite(values), values, np.nan)
+            np.testing.assert_allclose(result.predictions, finite, 1e-9, 1e-9, err_msg=text)
+    assert sum(result.error is None for result in results) > 0.75 * len(texts)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = np.zeros_like(x); np.divide(params[0], np.floor(x), out=r, where=np.floor(x) != 0); return r",
+        "r = x.flatten(); r += 1; return r*x",
+        "first = params[:2]; first *= 2; return params[0]*x + params[1]",
+        "r = np.zeros(len(x), dtype=int); r[x > 0] = 2.7; return r*v",
+        "terms = (p*x for p in params); return sum(terms) + sum(terms)",
+        "return x/np.max(x, 0)",
+        "return (v[:, None]**np.arange(3) * params[:3]).sum(axis=1)",
+        "return np.exp(-(x[:, None] - params[None, :3])**2) @ params[3:6]",
+        "return (params[0]*v[:, None] + x.reshape(-1, 1)).ravel()",
+        "r = params[0]*x\n    if not np.all(np.isfinite(r)): return np.zeros_like(x)\n    return r + v",
+        "r = params[0]*x\n    if np.isnan(r).any() or np.isinf(r).any(): r = np.nan_to_num(r)\n    return r",
+        "if np.any(t < 0) or not np.isfinite(params).all():\n        raise ValueError\n    return np.sqrt(t)",
+        "if np.any(x < 0):\n        x = x - x.min()\n    return np.sqrt(x)",
+        "x = x if isinstance(x, np.ndarray) and x.ndim == 1 else 0; return np.minimum(x, float('inf'))",
+    ],
+)
+@pytest.mark.parametrize("ending", ["", "\ndef run_search():\n    return equation"])
+def test_idioms(data, body, ending):
+    text = f"def equation(t, x, v, params):\n    {body}{ending}"
+    expected = as_numpy_runs_it(text, COLUMNS)(THETA.copy())
+    np.testing.assert_allclose(data.predict(text, THETA), expected, 1e-12, 1e-14)
+
+
+def test_a_guard_that_fires_leaves_no_finite_answer(data):
+    text = "r = np.log(t0*x)\nif not np.all(np.isfinite(r)):\n    return 0*x\nreturn np.where(x > 0, r, 1)"
+    assert data.evaluate(text, [1]).status == "non_finite"
+
+
+def test_numpys_second_argument_is_the_axis_in_a_formula_too(data):
+    np.testing.assert_allclose(data.predict("x/np.max(x, 0) + np.min(v, -1)"), X / X.max() + V.min())
+    np.testing.assert_allclose(data.predict("max(x, 0)"), np.maximum(X, 0))
+    with pytest.raises(InvalidExpression, match=r"np\.maximum"):
+        data.predict("np.max(x, v)")
+
+
 def test_a_value_used_twice_stays_one_node(data):
     text = "u = t0*x\n" + "u = sin(u) + 0.5*u\n" * 300 + "u"
     expected = 1.2 * X
@@ -191,7 +241,17 @@ def test_sympy_has_the_shared_values(data):
         ("u = x\nnp.cumsum(u)", 2, "other rows"),
         ("u = x\nnp.diff(u, v)", 2, "other rows"),
         ("u = t0*x\nu/np.max(u)", 2, "features alone"),
-        ("u = x\nnp.max(u, 0)", 2, "np.maximum"),
+        ("u = x\nnp.max(u, v)", 2, "np.maximum"),
+        ("u = x\nnp.max(u, 0.0)", 2, "np.maximum"),
+        ("u = x\nnp.add(u, v, t)", 2, "nest the calls"),
+        ("u = x\nnp.divide(1, u, where=u != 0)", 2, "`out`"),
+        ("u = x.astype(int)\nreturn u & 3", 2, "bits"),
+        ("u = np.where(x > 0, 1, 0)\nu *= 0.5\nu", 2, "dtype=float"),
+        ("u = x[:, None]\n(u - v).sum(axis=1)", 2, "row by row"),
+        ("u = t0*x\nif np.any(u > 1): u = x\nu", 2, "np.where"),
+        ("try:\n    u = math.log(t0)\nexcept ValueError:\n    u = 0\nu*x", 2, "may raise"),
+        ("def c(k): return lambda f: f\n@c(1)\ndef f(x, params): return x", 3, "decorator"),
+        ("g = (sum(g) for _ in [1])\nreturn sum(g)", 1, "itself"),
         ("u = x\nnp.sum([u, v])", 2, "axis=0"),
         ("u = x\nnp.mean(u[u > 0])", 2, "all the rows"),
         ("u = x\nu[u > 0] + v", 2, "different rows"),

@@ -48,15 +48,18 @@ def _ordered_operands(tape: Tape) -> Ints:
 
 
 @inner
-def canonical(tape: Tape, ordered: Tape) -> None:
-    """Write the tape's nodes to `ordered`, which is as long. A shared value stands where it is first used."""
+def canonical(tape: Tape, ordered: Tape) -> int:
+    """Write the nodes that the tape's last one reaches to `ordered`, and give their number.
+
+    A shared value stands where it is first used.
+    """
     operands = _ordered_operands(tape)
     facts = np.zeros((3, len(tape)), np.int64)
     # For each node: how many of its operands have been written, and where it has been itself.
     stack, operands_done, written_at = facts[0], facts[1], facts[2]
-    stack[0] = len(tape) - 1
-    top = 0
-    for position in range(len(tape)):
+    stack[0] = len(tape) - 1 - (int(tape[-1, 1]) if tape[-1, 0] == REFERENCE else 0)
+    top = position = 0
+    while top >= 0:
         node = stack[top]
         while operands_done[node] < ARITY[int(tape[node, 0])]:
             operands_done[node] += 1
@@ -68,3 +71,5 @@ def canonical(tape: Tape, ordered: Tape) -> None:
         else:
             ordered[position, 0], ordered[position, 1] = tape[node, 0], tape[node, 1]
             written_at[node] = position
+        position += 1
+    return position

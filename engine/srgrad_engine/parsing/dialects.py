@@ -32,7 +32,7 @@ _ALIASES = {
 _MODULES = {
     "np": "numpy", "numpy": "numpy", "jnp": "numpy", "jax": "numpy", "torch": "numpy",
     "sp": "sympy", "sympy": "sympy",
-    "math": "math", "operator": "operator", "scipy": "scipy", "special": "scipy",
+    "math": "math", "builtins": "builtins", "operator": "operator", "scipy": "scipy", "special": "scipy",
 }
 
 # Precedence, loosest first. Python's has no level that is named LOOSE or MODULO.
@@ -130,6 +130,10 @@ class Dialect:
             return None
         return self.functions.get(without_module(spelling).lower())
 
+    def is_variadic(self, spelling: str) -> bool:
+        """NumPy's functions are not: a further argument is where their result goes."""
+        return self.function(spelling) in VARIADIC and module_of(spelling) != "numpy"
+
     def macro(self, spelling: str) -> macros.Macro | None:
         name = without_module(spelling).lower()
         in_its_module = f"{module_of(spelling)}.{name}"
@@ -182,7 +186,7 @@ DIALECTS: dict[str | None, Dialect] = {
     }),
     "deap": Dialect("ARG", 0, {"protecteddiv": "protected_div", "safediv": "protected_div", "lf": "sigmoid"}),
     "pysr": _SYMBOLIC_REGRESSION_JL,
-    "julia": replace(_SYMBOLIC_REGRESSION_JL, first=1),
+    "julia": replace(_SYMBOLIC_REGRESSION_JL, first=1, negative_literals=False),
     "r": Dialect(
         first=1, by_hand=True, arrays=_FROM_ONE, constants={"TRUE": 1, "FALSE": 0},
         meanings={"pmin": "min", "pmax": "max", "i": "id", "as.numeric": "id"},

@@ -4,15 +4,16 @@ from itertools import repeat
 
 import numpy as np
 
-from srgrad_engine.arrays import Floats, Ints, Records, Tape
+from srgrad_engine.arrays import Floats, Ints, Record, Records, Tape
 from srgrad_engine.compiler.canonical import canonical
 from srgrad_engine.compiler.tree import MOST_COST_WITH_DERIVATIVES, NODE_BYTES, Tree, cost_of
 from srgrad_engine.errors import InvalidExpression, Refusal, TooLarge
-from srgrad_engine.native.jit import FLAG, FLOATS, INT, INTS, MATRIX, kernel, records, structure
+from srgrad_engine.native.jit import FLAG, FLOATS, INT, INTS, MATRIX, inner, kernel, records, structure
 from srgrad_engine.operators.table import DIFF
 from srgrad_engine.operators.templates import NODE_COST
 from srgrad_engine.operators.terms import CONST, PARAM, VAR, Term
-from srgrad_engine.parsing.postfix import CALL
+from srgrad_engine.parsing.inlining import NO_TEMPLATES, ROWS_A_NODE, Calls, inline_calls
+from srgrad_engine.parsing.postfix import APPLY, CALL
 from srgrad_engine.parsing.sharing import DECIMAL, Decimal, written
 from srgrad_engine.parsing.vocabulary import Vocabulary
 
@@ -31,55 +32,85 @@ _FACTS = structure(
 _MOST_DERIVATIVES = 100
 
 
-@kernel(MATRIX, INTS, INT, FLAG, INT, MATRIX, FLOATS, records(_FACTS), short_loops=True)
+@inner
+def _settle_literals(tape: Tape, tree: Record, lift: bool, reserved: int, defaults: Floats) -> None:
+    """Make each decimal a constant or, with `lift`, the tree's next parameter."""
+    for node in range(len(tape)):
+        if tape[node, 0] == DECIMAL and lift:
+            defaults[tree.end_default] = tape[node, 1]
+            tree.parameters = max(tree.parameters, reserved)
+            tape[node, 0], tape[node, 1] = PARAM, tree.parameters
+            tree.end_default, tree.parameters = tree.end_default + 1, tree.parameters + 1
+        elif tape[node, 0] == DECIMAL:
+            tape[node, 0] = CONST
+
+
+@kernel(
+    MATRIX,
+    INTS,
+    MATRIX,
+    INTS,
+    INTS,
+    MATRIX,
+    INT,
+    FLAG,
+    INT,
+    MATRIX,
+    FLOATS,
+    records(_FACTS),
+    short_loops=True,
+)
 def _finish(
     read: Tape,
     offsets: Ints,
+    templates: Tape,
+    template_offsets: Ints,
+    arities: Ints,
+    scratch: Tape,
     declared: int,
     lift: bool,
     reserved: int,
     tapes: Tape,
     defaults: Floats,
     facts: Records,
-) -> int:
-    """Gives the number of defaults. A tape that holds a call is left empty."""
-    lifted = 0
+) -> tuple[int, int]:
+    """Gives the numbers of nodes and of defaults. A tape that holds a CALL is left empty."""
+    nodes = lifted = 0
     for item in range(len(facts)):
         tree, tape = facts[item], read[offsets[item] : offsets[item + 1]]
-        tree.begin = offsets[item]
-        tree.end = offsets[item + 1]
-        tree.first_default = lifted
+        tree.begin = tree.end = nodes
+        tree.first_default = tree.end_default = lifted
         tree.parameters = declared
+        whole, applies = len(tape) > 0, False
         for node in range(len(tape)):
             if tape[node, 0] == PARAM:
                 tree.parameters = max(tree.parameters, int(tape[node, 1]) + 1)
-            elif tape[node, 0] == CALL:
-                tree.end = tree.begin
-        for node in range(tree.end - tree.begin):
-            if tape[node, 0] == DECIMAL and lift:
-                defaults[lifted] = tape[node, 1]
-                tree.parameters = max(tree.parameters, reserved)
-                tape[node, 0], tape[node, 1] = PARAM, tree.parameters
-                lifted, tree.parameters = lifted + 1, tree.parameters + 1
-            elif tape[node, 0] == DECIMAL:
-                tape[node, 0] = CONST
-            tree.cost += NODE_COST[int(tape[node, 0])]
-            tree.derivatives += tape[node, 0] == DIFF
-        tree.end_default = lifted
-        if tree.end > tree.begin:
-            canonical(tape, tapes[tree.begin : tree.end])
-    return lifted
+            whole, applies = whole and tape[node, 0] != CALL, applies or tape[node, 0] == APPLY
+        if not whole:
+            continue
+        _settle_literals(tape, tree, lift, reserved, defaults)
+        if applies:
+            tape = scratch[: inline_calls(tape, templates, template_offsets, arities, scratch)]
+        tree.end = nodes + canonical(tape, tapes[nodes:])
+        for node in range(tree.begin, tree.end):
+            tree.cost += NODE_COST[int(tapes[node, 0])]
+            tree.derivatives += tapes[node, 0] == DIFF
+        nodes, lifted = tree.end, tree.end_default
+    return nodes, lifted
 
 
 def finished(
-    read: Tape, offsets: Ints, vocabulary: Vocabulary, lift: bool, reserved: int
+    read: Tape, offsets: Ints, vocabulary: Vocabulary, lift: bool, reserved: int, calls: Calls | None = None
 ) -> list[Tree | Refusal | None]:
-    """None for a tape that is empty or holds a call."""
-    tapes = np.empty((offsets[-1], 2))
-    lifted = np.empty(offsets[-1])
+    """None for a tape that is empty or holds a CALL. `calls` has the templates that the tapes apply."""
+    templates, sizes = calls.templates_for(read, offsets) if calls else (NO_TEMPLATES, np.diff(offsets))
+    scratch = np.empty((ROWS_A_NODE * sizes.max(initial=0) + 1 if len(templates.arities) else 0, 2))
+    tapes, lifted = np.empty((sizes.sum(), 2)), np.empty(offsets[-1])
     facts = np.zeros(len(offsets) - 1, _FACTS)
-    count = _finish(read, offsets, vocabulary.declared, lift, reserved, tapes, lifted, facts)
-    postfix = tapes.tobytes()
+    length, count = _finish(
+        read, offsets, *templates, scratch, vocabulary.declared, lift, reserved, tapes, lifted, facts
+    )
+    postfix = tapes[:length].tobytes()
     defaults = tuple(lifted[:count].tolist())
     limits = vocabulary.limits
     # The tuple's own constructor takes half as long as a tree's.

@@ -16,21 +16,23 @@ from srgrad_engine.native.jit import (
 from srgrad_engine.operators.table import ARITIES, CODES, CONDITIONS
 from srgrad_engine.operators.templates import ARITY
 from srgrad_engine.operators.terms import CONST
-from srgrad_engine.parsing.dialects import ATOM, COMPARISON, LOOSE_OR, POWER, VARIADIC, Chain
+from srgrad_engine.parsing.dialects import ATOM, COMPARISON, LOOSE_OR, POWER, Chain
 from srgrad_engine.parsing.postfix import CALL, NEG
 from srgrad_engine.parsing.sharing import DECIMAL
 from srgrad_engine.parsing.tokens import TOKEN
 
 # What a spelling means. Where an operand is due, its `role` says; `code` and `payload` are those of its leaf
 # or of the operator that it calls. A call of a `macro` is left to Python where no operator takes its
-# operands. A sign binds as `prefix` says or, directly after a power, as `in_exponent` does. After an operand,
-# the fields of a `dialects.Infix` say what it is, if it has a `precedence`.
+# operands, which may be any number from two up if it is `variadic`. A sign binds as `prefix` says or,
+# directly after a power, as `in_exponent` does. After an operand, the fields of a `dialects.Infix` say what
+# it is, if it has a `precedence`.
 MEANING = structure(
     role=np.int64,
     code=np.int64,
     payload=np.float64,
     is_true=np.bool_,
     macro=np.bool_,
+    variadic=np.bool_,
     prefix=np.int64,
     in_exponent=np.int64,
     completes=np.int64,
@@ -71,9 +73,9 @@ _WAITING = structure(
 # The length of the output, and the level of the stack's top.
 READER = structure(nodes=np.int64, top=np.int64)
 _NOT, _PIECE, _POW, _XOR = CODES["not"], CODES["piece"], CODES["pow"], CODES["xor"]
+_MUL = CODES["mul"]
 _NEVER_CHAINS, _CHAINS_UNSIGNED = Chain.NEVER.value, Chain.UNSIGNED.value
 _IS_CONDITION = np.isin(np.arange(len(ARITIES)), [CODES[name] for name in CONDITIONS])
-_IS_VARIADIC = np.isin(np.arange(len(ARITIES)), list(VARIADIC))
 
 
 @inner_on_views
@@ -112,6 +114,15 @@ def _role(tokens: Records, meanings: Records, index: int) -> int:
 
 
 @inner_on_views
+def _is_a_coefficient(tokens: Records, meanings: Records, index: int) -> bool:
+    """Whether a number multiplies what follows it as tightly as a power would bind, as Julia's 2x does."""
+    if index + 1 >= len(tokens) or tokens[index + 1].number:
+        return False
+    after = meanings[tokens[index + 1].entry]
+    return bool(after.precedence == POWER and after.infix == _MUL)
+
+
+@inner_on_views
 def _open(reader: Record, stack: Records, code: int, index: int) -> None:
     """A plain bracket directly within Piecewise opens a pair."""
     around = stack[stack[reader.top].bracket]
@@ -139,7 +150,8 @@ def _close(reader: Record, bracket: Record, tokens: Records, meanings: Records, 
     elif bracket.code != GROUP:
         code, opening = bracket.code, tokens[bracket.token]
         if code != CALL and (
-            bracket.operands == ARITY[code] or (_IS_VARIADIC[code] and bracket.operands > ARITY[code])
+            bracket.operands == ARITY[code]
+            or (meanings[opening.entry].variadic and bracket.operands > ARITY[code])
         ):
             _emit(reader, out, code, 0.0)
         elif meanings[opening.entry].macro:
@@ -177,7 +189,8 @@ def _read(
             elif role == OPENING:
                 _open(reader, stack, meaning.code, index)
             elif role in (MINUS, TILDE):
-                binds = role == MINUS and negative_literals and tokens[min(index + 1, len(tokens) - 1)].number
+                binds = role == MINUS and tokens[min(index + 1, len(tokens) - 1)].number
+                binds &= negative_literals or _is_a_coefficient(tokens, meanings, index + 1)
                 precedence = meaning.in_exponent if stack[reader.top].precedence >= POWER else meaning.prefix
                 _push(reader, stack, ATOM if binds else precedence, NEG if role == MINUS else _NOT, index)
             elif role != PLUS:
@@ -201,7 +214,7 @@ def _read(
         elif reader.top == 0 or (role == COMMA and bracket.code == GROUP):
             return STRAY_COMMA if role == COMMA else STRAY_CLOSING, index
         elif role == COMMA:
-            if bracket.code >= 0 and _IS_VARIADIC[bracket.code] and bracket.operands > 1:
+            if bracket.code >= 0 and meanings[tokens[bracket.token].entry].variadic and bracket.operands > 1:
                 _emit(reader, out, bracket.code, 0.0)
             bracket.operands += 1
         else:

@@ -33,6 +33,10 @@ _LARGEST = float(np.finfo(np.float64).max)
 _signature = cache(inspect.signature)
 
 
+def is_finite(x: Term) -> Term:
+    return abs(x) <= _LARGEST
+
+
 def expand(
     name: str, macro: Macro, operands: Sequence[Term], keywords: Mapping[str, Term], statistics: Statistics
 ) -> Term:
@@ -73,6 +77,21 @@ def _at_digits(rounding: Callable[[Term], Term]) -> Callable[..., Term]:
     return rounded
 
 
+def _as_shown(x: Term) -> Term:
+    """A spreadsheet keeps 15 digits, so what is that near to a whole number or a half counts as one."""
+    near = op.round(2 * x) / 2
+    return op.where(abs(x - near) <= 5e-16 * abs(x), near, x)
+
+
+def _round_in_r(x: Term, digits: Term | None = None) -> Term:
+    """The nearer of the decimals below and above, as floats; at a tie the even one."""
+    if digits is None:
+        return op.round(x)
+    below, above = (_at_digits(rounding)(x, digits) for rounding in (op.floor, op.ceil))
+    odd = op.mod(op.floor(x * 10.0 ** int(_literal(digits) or 0)), 2)
+    return op.where(op.where(op.eq(x - below, above - x), odd, x - below > above - x), above, below)
+
+
 def _half_away(x: Term) -> Term:
     whole = op.trunc(x)
     return whole + op.trunc(2 * (x - whole))
@@ -92,7 +111,7 @@ def _clip(a: Term, a_min: Term | None = None, a_max: Term | None = None) -> Term
 def _nan_to_num(
     x: Term, copy: Value = 1, nan: Value = 0, posinf: Value = _LARGEST, neginf: Value = -_LARGEST
 ) -> Term:
-    return op.where(abs(x) <= _LARGEST, x, op.where(x > 0, posinf, op.where(x < 0, neginf, nan)))
+    return op.where(is_finite(x), x, op.where(x > 0, posinf, op.where(x < 0, neginf, nan)))
 
 
 def _cast(kind: Callable[[float], object], general: Callable[[Term], Term]) -> Callable[[Term], Term]:
@@ -140,6 +159,18 @@ def _statistic(name: str, lost: int = 0) -> OverRows:
     return OverRows(macro)
 
 
+def _along_an_axis(name: str) -> OverRows:
+    """NumPy's statistic, whose second argument is the axis. A column has only the one."""
+
+    def macro(rows: Statistics, a: Term, axis: Value = 0, *, ddof: Value = 0) -> Term:
+        if _literal(axis) not in (0, -1) or as_term(axis).head != CONST:
+            instead = f"; for each row's, write np.{name}imum" * (name in ("min", "max"))
+            raise InvalidExpression(f"the second argument of np.{name} is the axis, which must be 0{instead}")
+        return as_term(_statistic(name).function(rows, a, ddof=ddof))
+
+    return OverRows(macro)
+
+
 def _over_all(name: str) -> OverRows:
     """R's `max` and `min`, which take the rows of all their operands together."""
     return OverRows(lambda rows, x, *more: reduce(getattr(op, name), [rows.of(name, a) for a in (x, *more)]))
@@ -148,7 +179,7 @@ def _over_all(name: str) -> OverRows:
 _DEGREE = math.pi / 180
 # fmt: off
 COMMON: dict[str, Macro | None] = {
-    "diff": _diff, "derivative": _diff, "numpy.diff": None,
+    "diff": _diff, "derivative": _diff, "numpy.diff": None, "numpy.hypot": None,
     "log": _log, "clip": _clip, "clamp": _clip, "nan_to_num": _nan_to_num,
     **dict.fromkeys(("round", "around"), _at_digits(op.round)),
     "heaviside": lambda x1, x2: op.where(op.eq(x1, 0), x2, op.heaviside(x1)),
@@ -159,7 +190,7 @@ COMMON: dict[str, Macro | None] = {
     "ones_like": lambda a: 1, "zeros_like": lambda a: 0, "empty_like": lambda a: 0,
     "full_like": lambda a, fill_value: fill_value,
     "isnan": lambda x: op.ne(x, x), "isinf": lambda x: abs(x) > _LARGEST,
-    "isfinite": lambda x: abs(x) <= _LARGEST,
+    "isfinite": is_finite,
     "isclose": lambda a, b, rtol=1e-5, atol=1e-8: abs(a - b) <= atol + rtol * abs(b), "math.isclose": None,
     "copysign": lambda x, y: op.where(op.atan2(y, -1) < 0, -abs(x), abs(x)),
     "ldexp": lambda x, i: x * op.exp2(i),
@@ -172,6 +203,8 @@ COMMON: dict[str, Macro | None] = {
     **dict.fromkeys(("int", "int8", "int16", "int32", "int64", "uint8"), _cast(math.trunc, op.trunc)),
     **{name: _statistic(name) for name in ("mean", "std", "var", "min", "max", "sum", "ptp")},
     "amin": _statistic("min"), "amax": _statistic("max"), "average": _statistic("mean"),
+    **{f"numpy.{name}": _along_an_axis(name) for name in ("mean", "std", "var", "min", "max", "sum", "ptp")},
+    "numpy.amin": _along_an_axis("min"), "numpy.amax": _along_an_axis("max"),
 }
 _OF_A_SAMPLE = {"std": _statistic("std", 1), "var": _statistic("var", 1)}
 _IN_DEGREES = {
@@ -183,6 +216,7 @@ JULIA: dict[str, Macro] = {
 }
 R: dict[str, Macro] = {
     "min": _over_all("min"), "max": _over_all("max"), "sd": _OF_A_SAMPLE["std"], "var": _OF_A_SAMPLE["var"],
+    "round": _round_in_r,
     "dnorm": _normal_density, "pnorm": _normal_cdf, "qlogis": lambda p: op.log(p) - op.log1p(-p),
     "plogis": lambda q, location=0, scale=1: op.sigmoid((q - location) / scale),
 }
@@ -195,9 +229,11 @@ MATLAB: dict[str, Macro] = {
 EXCEL: dict[str, Macro] = {
     "log": lambda x, base=10: _log(x, base), "atan2": lambda x, y: op.atan2(y, x),
     "if": lambda test, then: op.where(test, then, 0),
-    "iferror": lambda x, instead: op.where(abs(x) <= _LARGEST, x, instead),
-    "round": _at_digits(_half_away), "trunc": _at_digits(op.trunc), "rounddown": _at_digits(op.trunc),
-    "floor": lambda x, step: op.floor(x / step) * step, "ceiling": lambda x, step: op.ceil(x / step) * step,
+    "iferror": lambda x, instead: op.where(is_finite(x), x, instead),
+    "round": _at_digits(lambda x: _half_away(_as_shown(x))),
+    **dict.fromkeys(("trunc", "rounddown"), _at_digits(lambda x: op.trunc(_as_shown(x)))),
+    "floor": lambda x, step: op.floor(_as_shown(x / step)) * step,
+    "ceiling": lambda x, step: op.ceil(_as_shown(x / step)) * step,
     "sum": _across("sum", op.add), "average": _across("mean", op.add, mean=True),
     "product": lambda a, b, *more: reduce(op.mul, more, a * b), "fact": lambda n: op.gamma(op.trunc(n) + 1),
     "stdev": _OF_A_SAMPLE["std"], "stdev.s": _OF_A_SAMPLE["std"], "stdev.p": _statistic("std"),

@@ -6,9 +6,10 @@ from itertools import accumulate, chain
 import numpy as np
 
 from srgrad_engine.compiler.tree import Tree
-from srgrad_engine.errors import Refusal
+from srgrad_engine.errors import Refusal, TooLarge
 from srgrad_engine.parsing.context import ParseContext
 from srgrad_engine.parsing.finishing import finished
+from srgrad_engine.parsing.inlining import Calls
 from srgrad_engine.parsing.postfix import Postfix
 from srgrad_engine.parsing.rare import parse_rare
 from srgrad_engine.parsing.structured import read_nested, read_postfix
@@ -20,7 +21,7 @@ _CHARACTERS_AT_ONCE = 1 << 18
 
 
 def _of_structured(
-    expressions: Sequence[object], vocabulary: Vocabulary, context: ParseContext
+    expressions: Sequence[object], vocabulary: Vocabulary, context: ParseContext, calls: Calls
 ) -> list[Tree | Refusal | None]:
     flats: list[list[float]] = []
     refusals: dict[int, Refusal] = {}
@@ -28,21 +29,26 @@ def _of_structured(
         context.deadline.check()
         out = Postfix(vocabulary)
         try:
-            read_postfix(expression, out) if isinstance(expression, list) else read_nested(expression, out)
+            (read_postfix if isinstance(expression, list) else read_nested)(expression, out, calls)  # type: ignore[arg-type]
             vocabulary.require_one_name(out.names)
         except Refusal as refusal:
             refusals[place], out.flat = refusal.with_traceback(None), []
         flats.append(out.flat)
     offsets = np.array([0, *accumulate(map(len, flats))]) // 2
     tape = np.fromiter(chain.from_iterable(flats), np.float64).reshape(-1, 2)
-    trees = finished(tape, offsets, vocabulary, context.lift, context.reserved)
-    return [tree or refusals[place] for place, tree in enumerate(trees)]
+    trees = finished(tape, offsets, vocabulary, context.lift, context.reserved, calls)
+    too_large = TooLarge(f"an expression may have {vocabulary.limits.nodes:,} nodes; this has more")
+    return [tree or refusals.get(place, too_large) for place, tree in enumerate(trees)]
 
 
-def _of_texts(texts: list[str], vocabulary: Vocabulary, context: ParseContext) -> list[Tree | Refusal | None]:
+def _of_texts(
+    texts: list[str], vocabulary: Vocabulary, context: ParseContext, calls: Calls
+) -> list[Tree | Refusal | None]:
     context.deadline.check()
     read = read_texts(texts, vocabulary)
-    trees = finished(read.tape, read.offsets, vocabulary, context.lift, context.reserved)
+    if vocabulary.functions:
+        read.apply(vocabulary, calls)
+    trees = finished(read.tape, read.offsets, vocabulary, context.lift, context.reserved, calls)
     for place in read.doubly_named(vocabulary):
         trees[place] = None
     return trees
@@ -62,11 +68,12 @@ def parse_many(
 ) -> list[Tree | Refusal | None]:
     """None for a text that the native parser cannot finish. `parse_rare` reads or refuses those."""
     texts = [expression for expression in expressions if isinstance(expression, str)]
-    trees = [tree for part in _parts(texts) for tree in _of_texts(part, vocabulary, context)]
+    calls = Calls(vocabulary, context.deadline)
+    trees = [tree for part in _parts(texts) for tree in _of_texts(part, vocabulary, context, calls)]
     if len(texts) == len(expressions):
         return trees
     others = [expression for expression in expressions if not isinstance(expression, str)]
-    of_texts, of_others = iter(trees), iter(_of_structured(others, vocabulary, context))
+    of_texts, of_others = iter(trees), iter(_of_structured(others, vocabulary, context, calls))
     return [next(of_texts if isinstance(expression, str) else of_others) for expression in expressions]
 
 

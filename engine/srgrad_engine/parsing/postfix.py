@@ -12,6 +12,9 @@ from srgrad_engine.parsing.vocabulary import Vocabulary
 NEG = CODES["neg"]
 # The code of a call that is still to be written out in operators. Its payload is the number of its token.
 CALL = -2
+# The code of a call of one of the request's `functions`. Its payload is the number of its template.
+APPLY = -7
+NO_THIRD_OPERAND = "NumPy's function would write its result into the last of these operands; nest the calls"
 INFINITE = "a number must be finite and within the range of float64"
 
 

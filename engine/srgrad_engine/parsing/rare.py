@@ -9,6 +9,7 @@ from srgrad_engine.operators.table import ARITIES, BY_CODE
 from srgrad_engine.operators.terms import LEAVES, Term, leaf
 from srgrad_engine.parsing.context import ParseContext
 from srgrad_engine.parsing.finishing import tree_of
+from srgrad_engine.parsing.inlining import ROWS_A_NODE, inlined_term
 from srgrad_engine.parsing.macros import expand
 from srgrad_engine.parsing.postfix import CALL
 from srgrad_engine.parsing.programs.entry import read_program
@@ -66,14 +67,23 @@ def _formula(source: Source, vocabulary: Vocabulary, statistics: Statistics) -> 
     vocabulary.require_one_name(read.names())
     vocabulary.check_size(len(read.tape))
     stack: list[Term] = []
+    inlined = 0
     for order, (written, payload) in enumerate(read.tape.tolist()):
         code = int(written)
         if code == CALL:
             token = int(payload)
-            name, count = called_name(read.tokens.spelling(0, token)), read.tokens.tokens["operands"][token]
-            macro = vocabulary.dialect.macro(name)
-            assert macro is not None
+            name, count = (
+                called_name(read.tokens.spelling(0, token)),
+                int(read.tokens.tokens["operands"][token]),
+            )
             try:
+                if vocabulary.functions and name in vocabulary.functions:
+                    template = vocabulary.functions.template(name, count, statistics.context.deadline)
+                    vocabulary.check_size((inlined := inlined + len(template)) // ROWS_A_NODE)
+                    stack[-count:] = [inlined_term(template, stack[-count:])]
+                    continue
+                macro = vocabulary.dialect.macro(name)
+                assert macro is not None
                 stack[-count:] = [expand(name, macro, stack[-count:], {}, statistics)]
             except InvalidExpression as error:
                 raise error.at(source.origin(read.tokens.position(0, token))) from None

@@ -1,6 +1,7 @@
 """Between tapes and terms. A term that is used twice is written once, and then referred to."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from srgrad_engine.arrays import Tape
 from srgrad_engine.errors import TooLarge
 from srgrad_engine.operators.table import ARITIES, BY_CODE, CODES, REFERENCE
-from srgrad_engine.operators.terms import CONST, LEAVES, Term, leaf
+from srgrad_engine.operators.terms import CONST, HOLE, LEAVES, Term, leaf
 
 # The code of a literal that is written as a decimal, until it has become a constant or a parameter.
 DECIMAL = -1
@@ -29,20 +30,34 @@ class Written(NamedTuple):
     terms: list[Term]
 
 
-def terms_of(tape: Tape) -> list[Term]:
-    """The term at each position, the root last."""
+def terms_of(tape: Tape, holes: Sequence[Term] = ()) -> list[Term]:
+    """The term at each position, the root last. Any `holes` take the places of the tape's own."""
     terms: list[Term] = []
     stack: list[Term] = []
     for code, payload in zip(tape[:, 0].astype(int).tolist(), tape[:, 1].tolist(), strict=True):
         first = len(stack) - ARITIES[code]
         if code == REFERENCE:
             terms.append(terms[-int(payload)])
+        elif code == HOLE and holes:
+            terms.append(holes[int(payload)])
         else:
             terms.append(
                 leaf(code, payload) if code < LEAVES else Term(BY_CODE[code].name, (*stack[first:],))
             )
         stack[first:] = terms[-1:]
     return terms
+
+
+def merged(tape: Tape) -> Term:
+    """The root of a tape, in which equal subtrees are one term."""
+    known: dict[object, Term] = {}
+    first_equal: dict[Term, Term] = {}
+    for term in terms_of(tape):
+        operands = tuple(map(first_equal.__getitem__, term.operands))
+        first_equal[term] = known.setdefault(
+            (term.head, operands, term.payload.hex()), Term(term.head, operands, term.payload)
+        )
+    return first_equal[term]
 
 
 def written(root: Term, most: float = math.inf, lifting: bool = False) -> Written:

@@ -8,7 +8,8 @@ from srgrad_engine.errors import InvalidExpression, quoted
 from srgrad_engine.operators.table import ARITIES, CODES, DIFF, REFERENCE
 from srgrad_engine.operators.terms import LEAVES, PARAM, VAR
 from srgrad_engine.parsing.dialects import VARIADIC
-from srgrad_engine.parsing.postfix import Postfix, check_operands
+from srgrad_engine.parsing.inlining import Calls
+from srgrad_engine.parsing.postfix import APPLY, Postfix, check_operands
 from srgrad_engine.parsing.vocabulary import Leaf
 
 _SHAPES = (
@@ -23,17 +24,27 @@ class _Pending(int):
     """An operator whose operands have been read."""
 
 
-def read_nested(root: object, out: Postfix) -> None:
+class _PendingCall(int):
+    """The template of one of the request's `functions`, whose operands have been read."""
+
+
+def read_nested(root: object, out: Postfix, calls: Calls) -> None:
     waiting = [root]
     while waiting:
         out.vocabulary.check_size(max(len(out.flat) // 2, len(waiting)))
         node = waiting.pop()
         if isinstance(node, _Pending):
             out.operator(int(node))
+        elif isinstance(node, _PendingCall):
+            out.flat += APPLY, int(node)
         elif isinstance(node, dict) and node.keys() == {"op", "args"}:
             name, operands = node["op"], node["args"]
             if not isinstance(name, str) or not isinstance(operands, list):
                 raise InvalidExpression('"op" takes an operator\'s name, and "args" a list of nodes')
+            if out.vocabulary.defines(name):
+                out.vocabulary.check_size(len(operands))
+                waiting += [_PendingCall(calls.number(name, len(operands))), *reversed(operands)]
+                continue
             code = DIFF if name == "diff" else _operator(name, out) or out.vocabulary.function(name)
             check_operands(code, len(operands))
             out.vocabulary.check_size(len(operands))
@@ -45,11 +56,22 @@ def read_nested(root: object, out: Postfix) -> None:
             _leaf(node, out)
 
 
-def read_postfix(tokens: list[Any], out: Postfix) -> None:
+def read_postfix(tokens: list[Any], out: Postfix, calls: Calls) -> None:
     out.vocabulary.check_size(len(tokens))
-    depth = 0
+    depth, functions = 0, out.vocabulary.functions
     for index, token in enumerate(tokens):
         try:
+            if (
+                functions
+                and isinstance(token, str)
+                and token in functions
+                and not out.vocabulary.knows(token)
+            ):
+                if (arity := functions.arity(token)) > depth:
+                    raise InvalidExpression(f"{quoted(token)} takes {arity} operands, not {depth}")
+                out.flat += APPLY, calls.number(token, arity)
+                depth -= arity - 1
+                continue
             code = _operator(token, out) if isinstance(token, str) else None
             if code is None:
                 _leaf(token, out)

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from srgrad_engine.arrays import Ints, Records, Tape
-from srgrad_engine.errors import InvalidExpression, Refusal, quoted
+from srgrad_engine.errors import InvalidExpression, Refusal, TooLarge, quoted
 from srgrad_engine.operators.terms import CONST
 from srgrad_engine.parsing import grammar
-from srgrad_engine.parsing.dialects import NO_INFIX, without_module
-from srgrad_engine.parsing.postfix import CALL, INFINITE, check_operands
+from srgrad_engine.parsing.dialects import NO_INFIX, module_of, without_module
+from srgrad_engine.parsing.inlining import Calls
+from srgrad_engine.parsing.postfix import APPLY, CALL, INFINITE, NO_THIRD_OPERAND, check_operands
 from srgrad_engine.parsing.tokens import IDENTIFIER, Tokens, tokenize
 from srgrad_engine.parsing.vocabulary import Vocabulary, remember
 
@@ -24,7 +25,8 @@ _TOKENS_A_NODE = 8
 _PREFIXES = {"-": grammar.MINUS, "+": grammar.PLUS, "~": grammar.TILDE, "!": grammar.TILDE}
 _SEPARATORS = {")": grammar.CLOSING, ",": grammar.COMMA}
 # Stands in where the texts hold only numbers, since the grammar reads a meaning for every token.
-_NO_MEANING = (grammar.NO_OPERAND, 0, 0.0, False, False, 0, 0, *NO_INFIX)
+_NO_MEANING = (grammar.NO_OPERAND, 0, 0.0, False, False, False, 0, 0, *NO_INFIX)
+_REDUCTIONS = "numpy.max", "numpy.min"
 _HINTS = {
     "=": "; the left-hand side may be only the target's name",
     "`": "; a backtick is not closed",
@@ -37,6 +39,7 @@ _MESSAGES = {
     grammar.INFINITE_NUMBER: INFINITE,
     grammar.CHAINED_COMPARISON: "comparisons do not chain; write (a < b) & (b < c)",
     grammar.CHAINED_POWER: "the tool's own order of these powers is not certain; add brackets",
+    grammar.OPERAND_COUNT: NO_THIRD_OPERAND,
     grammar.STRAY_COMMA: "',' outside a function call; write decimals with a point",
     grammar.STRAY_CLOSING: "')' without its '('",
     grammar.BAD_PAIR: "Piecewise takes (value, condition) pairs",
@@ -67,6 +70,22 @@ class ReadTexts(NamedTuple):
         """The texts that have one thing under two names."""
         if vocabulary.declared and vocabulary.two_names(self.names()):
             yield from (item for item in range(len(self.mistakes)) if vocabulary.two_names(self.names(item)))
+
+    def apply(self, vocabulary: Vocabulary, calls: Calls) -> None:
+        """Turn each CALL of one of the `functions` into an APPLY. One that is refused is left to say why."""
+        places = np.flatnonzero(self.tape[:, 0] == CALL)
+        firsts = self.tokens.offsets[self.offsets.searchsorted(places, "right") - 1]
+        opening = self.tokens.tokens[firsts + self.tape[places, 1].astype(np.int64)]
+        kinds, which = np.unique(
+            opening["entry"].astype(np.int64) << 32 | opening["operands"], return_inverse=True
+        )
+        numbers = np.full(len(kinds), -1)
+        for at, kind in enumerate(kinds.tolist()):
+            if vocabulary.defines(name := called_name(self.tokens.spellings[kind >> 32])):
+                with suppress(InvalidExpression, TooLarge):
+                    numbers[at] = calls.number(name, kind & 0xFFFFFFFF)
+        known = numbers[which] >= 0
+        self.tape[places[known], 0], self.tape[places[known], 1] = APPLY, numbers[which[known]]
 
     def refusal(self, item: int, vocabulary: Vocabulary, origin: Callable[[int], int]) -> Refusal:
         """For a text with a mistake. `origin` gives the position that the user knows."""
@@ -121,8 +140,15 @@ def _as_operand(spelling: str, vocabulary: Vocabulary, hints: bool = True) -> tu
         name = called_name(spelling)
         if without_module(name) == "Piecewise":
             return grammar.OPENING, grammar.PIECEWISE, 0.0
-        only_macro = dialect.macro(name) and dialect.function(name) is None
-        return grammar.OPENING, CALL if only_macro else vocabulary.function(name, hints), 0.0
+        # np.max and np.min are reductions, whatever the number of their arguments.
+        only_macro = dialect.macro(name) and (
+            dialect.function(name) is None or f"{module_of(name)}.{without_module(name)}" in _REDUCTIONS
+        )
+        return (
+            grammar.OPENING,
+            CALL if only_macro or vocabulary.defines(name) else vocabulary.function(name, hints),
+            0.0,
+        )
     if IDENTIFIER.match(spelling) or (spelling[0] == "`" and len(spelling) > 1):
         return grammar.LEAF, *vocabulary.resolve(spelling, hints)
     raise InvalidExpression(f"expected an operand, found {quoted(spelling)}{_HINTS.get(spelling, '')}")
@@ -137,8 +163,9 @@ def _meaning(spelling: str, vocabulary: Vocabulary) -> tuple[Any, ...]:
     with suppress(Refusal):
         role, code, payload = _as_operand(spelling, vocabulary, hints=False)
     is_true = spelling == "True" and role == grammar.LEAF and code == CONST
-    macro = role == grammar.OPENING and bool(dialect.macro(called_name(spelling)))
+    called = called_name(spelling) if role == grammar.OPENING else ""
+    macro = code == CALL or bool(dialect.macro(called))
     as_a_sign = *dialect.prefixes.get(spelling, (0, 0)), *dialect.infix.get(spelling, NO_INFIX)
-    meaning = role, code, payload, is_true, macro, *as_a_sign
+    meaning = role, code, payload, is_true, macro, dialect.is_variadic(called), *as_a_sign
     remember(vocabulary.meanings, spelling, meaning)
     return meaning

@@ -5,10 +5,12 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
+from srgrad_engine.arrays import Tape
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.spread import payload_for
+from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidExpression, InvalidRequest, TooLarge, quoted
 from srgrad_engine.operators.terms import CONST, PARAM, VAR
 from srgrad_engine.parsing.dialects import DIALECTS, without_module
@@ -54,10 +56,23 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {quoted(by_lower[matches[0]])}?" if matches else ""
 
 
+class Functions(Protocol):
+    """A request's own functions, by name."""
+
+    def __contains__(self, name: str) -> bool: ...
+
+    def arity(self, name: str) -> int:
+        """How many operands one needs."""
+
+    def template(self, name: str, operands: int, deadline: Deadline) -> Tape:
+        """Its value, with holes for so many operands."""
+
+
 class Vocabulary:
     """The names of one dataset, in one dialect.
 
     `keywords` are those of a custom loss. Only the `stored` form of a tree may refer to its own nodes.
+    `functions` shadow the dialect's own of the same names.
     """
 
     def __init__(
@@ -69,9 +84,10 @@ class Vocabulary:
         parameters: Sequence[str] = (),
         keywords: Mapping[str, Leaf] | None = None,
         stored: bool = False,
+        functions: Functions | None = None,
     ) -> None:
         self.schema, self.limits, self.dialect = schema, limits, DIALECTS[dialect]
-        self.declared, self.stored = len(parameters), stored
+        self.declared, self.stored, self.functions = len(parameters), stored, functions
         self._variables = variables
         # A search tool's text may use positions where the columns have its names; a person's never does.
         self._names_rule = self.dialect.by_hand and variables != "positions"
@@ -98,6 +114,10 @@ class Vocabulary:
 
     def declares(self, name: str) -> bool:
         return name in self._parameters
+
+    def defines(self, name: str) -> bool:
+        """Whether it is one of the request's `functions`."""
+        return self.functions is not None and name in self.functions
 
     def knows(self, name: str) -> bool:
         """Whether it is a column's own name, a declared parameter's, or a name of the loss."""
@@ -139,7 +159,8 @@ class Vocabulary:
         for name in self.schema.features:
             if name.partition("(")[0].rstrip() == spelling:
                 return f"; for the column, write {backticked(name)}" if "(" in name else product
-        return "" if "." in spelling else nearest(spelling, self.dialect.functions) or product
+        own = f"{product}; for a function of your own, give its `def` in `functions`"
+        return "" if "." in spelling else nearest(spelling, self.dialect.functions) or own
 
     def check_size(self, nodes: int) -> None:
         if nodes > self.limits.nodes:

@@ -3,8 +3,9 @@
 import ast
 
 from srgrad_engine.errors import InvalidExpression, quoted
+from srgrad_engine.parsing.programs.shapes import new_array
 from srgrad_engine.parsing.programs.statements import Reader
-from srgrad_engine.parsing.programs.values import Array, Function, Value
+from srgrad_engine.parsing.programs.values import Function, Value
 
 THETAS = "params", "theta", "p"
 
@@ -69,7 +70,7 @@ def _features(reader: Reader, arguments: dict[str, ast.arg], matrices: set[str])
     for position, (name, argument) in enumerate(arguments.items()):
         reader.fault = argument
         if len(arguments) == 1 and (argument.arg in matrices or (matrices and name not in features)):
-            values[argument.arg] = Array(list(map(trace.feature, range(len(features)))), across=True)
+            values[argument.arg] = new_array(map(trace.feature, range(len(features))), [1, len(features)], 0)
         elif vocabulary.is_loss or (vocabulary.knows(name) and name != vocabulary.schema.target):
             values[argument.arg] = trace.named(name)
         elif position < len(features) and features[position] not in arguments:

@@ -2,9 +2,12 @@
 
 import ast
 from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from srgrad_engine.errors import InvalidExpression, TooLarge, quoted
-from srgrad_engine.operators.terms import Term
+from srgrad_engine.operators.terms import Term, op
+from srgrad_engine.parsing.macros import NAN, is_finite
 from srgrad_engine.parsing.programs.arguments import THETAS, arguments_for
 from srgrad_engine.parsing.programs.statements import Reader
 from srgrad_engine.parsing.programs.syntax import Syntax
@@ -19,24 +22,38 @@ def read_program(source: Source, vocabulary: Vocabulary, statistics: Statistics)
     syntax, trace = Syntax(source, vocabulary.limits), Trace(vocabulary, statistics)
     if not syntax.body:
         raise InvalidExpression("the text is empty", 0)
+    # Canonical text is a program too, and has none of these.
+    trace.typed = any(isinstance(node, ast.Return | ast.Import | ast.ImportFrom) for node in syntax.body)
     reader = Reader(syntax, trace)
-    try:
-        result = _one_array(_result(reader, syntax.body))
+    with placing_faults(reader):
+        result = result_of(trace, _result(reader, syntax.body))
         trace.require_one_name()
+    return result
+
+
+@contextmanager
+def placing_faults(reader: Reader) -> Iterator[None]:
+    """Gives a refusal the line at which the reader met it."""
+    try:
+        yield
     except (InvalidExpression, TooLarge) as refusal:
-        raise syntax.at(reader.fault or syntax.body[-1], refusal) from None
+        raise reader.syntax.at(reader.fault or reader.syntax.body[-1], refusal) from None
     except RecursionError:
         raise TooLarge("the program's values are nested too deeply") from None
-    return result.term
 
 
-def _one_array(value: Value) -> Number:
-    if isinstance(value, Array) and len(value.items) == 1:
-        value = value.items[0]
+def result_of(trace: Trace, value: Value) -> Term:
+    """The term of a value that has one number for each row. It is NaN where a guard would have fired."""
+    if isinstance(value, Array) and value.cells.size == 1:
+        value = value.cells.item()
     if not isinstance(value, Number) or value.mask:
         kind = "only some of the rows" if isinstance(value, Number) else described(value)
         raise InvalidExpression(f"a model gives one number for each row, and this gives {kind}")
-    return value
+    term = value.term
+    for subject in dict.fromkeys(trace.guarded):
+        if subject.operands and subject is not value.term:
+            term = op.where(is_finite(subject), term, NAN)
+    return term
 
 
 def _result(reader: Reader, body: list[ast.stmt]) -> Value:
@@ -55,7 +72,11 @@ def _result(reader: Reader, body: list[ast.stmt]) -> Value:
         value = scope[target]
     else:
         raise InvalidExpression("a program must end in an expression, a `return` or a `def`")
-    return reader.result(value, arguments_for(reader, value)) if isinstance(value, Function) else value
+    # A file may end in a function that only gives the model.
+    while isinstance(value, Function):
+        reader.trace.spend(1)
+        value = reader.result(value, arguments_for(reader, value))
+    return value
 
 
 def _is_remark(node: ast.expr) -> bool:

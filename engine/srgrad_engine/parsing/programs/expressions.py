@@ -4,25 +4,31 @@ import ast
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 
 from srgrad_engine.errors import InvalidExpression, Refusal, TooLarge
+from srgrad_engine.operators.table import CONDITIONS
 from srgrad_engine.operators.terms import CONST, PARAM, leaf
 from srgrad_engine.parsing.postfix import INFINITE
-from srgrad_engine.parsing.programs import library
+from srgrad_engine.parsing.programs import arrays, library
+from srgrad_engine.parsing.programs.arithmetic import as_python
 from srgrad_engine.parsing.programs.indexing import part
 from srgrad_engine.parsing.programs.names import external, undefined
 from srgrad_engine.parsing.programs.syntax import Syntax
 from srgrad_engine.parsing.programs.trace import Trace
 from srgrad_engine.parsing.programs.values import (
+    SEQUENCES,
     External,
     Function,
+    Kind,
     Number,
     Scope,
+    Stream,
     Value,
     as_integer,
     count,
     described,
+    is_array,
 )
 from srgrad_engine.parsing.sharing import DECIMAL, Decimal
 
@@ -35,10 +41,21 @@ _OPERATORS: dict[type, str] = {
 # fmt: on
 # Each level takes a few of Python's own frames.
 DEEPEST = 120
+_IN_NUMPY_TOO = "sum", "min", "max", "all", "any"
 _BY_DATA = (
     "a condition here must be decided by constants or theta's length; for one on rows or parameters,"
     " write np.where(condition, a, b), with & and | for `and` and `or`"
 )
+
+
+def _is_instance(value: Value, types: ast.expr) -> bool:
+    """By the last names of the types, as they are written."""
+    names = {getattr(node, "attr", getattr(node, "id", "")) for node in ast.walk(types)} - {"", "np", "numpy"}
+    if not names <= {"ndarray", "list", "tuple", "float", "int", "complex"}:
+        raise InvalidExpression("isinstance knows only np.ndarray, list, tuple, float, int and complex")
+    if isinstance(value, Number) and not value.by_row:
+        return ("float" if value.kind == Kind.FLOAT else "int") in names
+    return ("ndarray" if is_array(value) else type(value).__name__) in names
 
 
 class Expressions(ABC):
@@ -50,6 +67,7 @@ class Expressions(ABC):
         self.starred: list[str] = []
         self.calling: list[ast.AST] = []
         self.depth = 0
+        self._xors: set[ast.AST] = set()
         self._decimals: dict[ast.expr, Decimal] = {}
 
     @abstractmethod
@@ -95,9 +113,9 @@ class Expressions(ABC):
             case ast.UnaryOp(op=ast.Not()):
                 return count(not self.holds(node.operand, scope, node))
             case ast.UnaryOp(op=ast.UAdd()):
-                return self.trace.element_wise(replace, self.value(node.operand, scope))
+                return self.trace.element_wise(Number.copy, self.value(node.operand, scope))
             case ast.UnaryOp():
-                return self.trace.operate(_OPERATORS[type(node.op)], self.value(node.operand, scope))
+                return self._signed(_OPERATORS[type(node.op)], self.value(node.operand, scope))
             case ast.Compare():
                 return self._comparison(node, scope)
             case ast.BoolOp():
@@ -111,14 +129,16 @@ class Expressions(ABC):
             case ast.Attribute():
                 return self._attribute(node, scope)
             case ast.Slice():
-                ends = (end and self.value(end, scope) for end in (node.lower, node.upper, node.step))
-                return slice(*(None if end is None else as_integer(end) for end in ends))
+                return self._slice(node, scope)
             case ast.List() | ast.Tuple():
                 return (list if isinstance(node, ast.List) else tuple)(self._listed(node.elts, scope))
             case ast.ListComp() | ast.GeneratorExp():
-                return [
-                    self.value(node.elt, inner) for inner in self._turns(node.generators, scope.new_child())
-                ]
+                first = self.trace.each(self.value(node.generators[0].iter, scope))
+                items = (
+                    self.value(node.elt, inner)
+                    for inner in self._turns(node.generators, first, scope.new_child())
+                )
+                return list(items) if isinstance(node, ast.ListComp) else Stream(items)
             case ast.Lambda():
                 return self.function(node, scope)
         kind = "a complex number" if isinstance(node, ast.Constant) else f"Python's {type(node).__name__}"
@@ -130,11 +150,32 @@ class Expressions(ABC):
             raise InvalidExpression(INFINITE)
         value = -float(number) if isinstance(node, ast.UnaryOp) else float(number)
         if not isinstance(number, float):
-            return Number(leaf(CONST, value), value)
+            return Number(
+                leaf(CONST, value),
+                value,
+                kind=Kind.BOOL if isinstance(number, bool) and isinstance(node, ast.Constant) else Kind.INT,
+            )
         term = self._decimals.setdefault(
             node, Decimal(DECIMAL, (), value, node.lineno << 32 | node.col_offset)
         )
         return Number(term, None if self.trace.context.lift else value)
+
+    def _slice(self, node: ast.Slice, scope: Scope) -> slice:
+        ends = (end and self.value(end, scope) for end in (node.lower, node.upper, node.step))
+        found = slice(*(None if end is None else as_integer(end) for end in ends))
+        if found.step == 0:
+            raise InvalidExpression("the step of a slice cannot be 0")
+        return found
+
+    def _signed(self, name: str, *values: Value) -> Value:
+        """One of Python's signs, which is NumPy's where an operand is an array."""
+        if all(isinstance(value, list | tuple) for value in values):
+            raise InvalidExpression(
+                "Python does not apply this to each entry of a list; make an array of it first"
+            )
+        if not any(isinstance(value, SEQUENCES) for value in values):
+            return self.trace.element_wise(partial(as_python, self.trace, name), *values)
+        return self.trace.element_wise(partial(as_python, self.trace, name, in_an_array=True), *values)
 
     def function(self, node: ast.FunctionDef | ast.Lambda, scope: Scope) -> Function:
         function, arguments = Function(node, scope, {}), node.args
@@ -152,6 +193,10 @@ class Expressions(ABC):
             return bool(value.value)
         if isinstance(value, list | tuple | str | None):
             return bool(value)
+        if isinstance(value, Number) and self.trace.path:
+            return self.trace.path.decide(value)
+        if isinstance(value, Number) and value.finiteness and not value.by_row:
+            return self._truth(self.trace.assume(value.finiteness), within)
         self.fault = within
         raise InvalidExpression(_BY_DATA)
 
@@ -168,11 +213,12 @@ class Expressions(ABC):
             if not self._truth(result, node):
                 break
             right = self.value(operand, scope)
-            if isinstance(left, str | None) or isinstance(right, str | None):
+            equality = isinstance(sign, ast.Is | ast.IsNot | ast.Eq | ast.NotEq)
+            if equality and (isinstance(left, str | None) or isinstance(right, str | None)):
                 same = type(left) is type(right) and left == right
                 result = count(same == isinstance(sign, ast.Is | ast.Eq))
             elif type(sign) in _OPERATORS:
-                result = self.trace.operate(_OPERATORS[type(sign)], left, right)
+                result = self._signed(_OPERATORS[type(sign)], left, right)
             else:
                 raise InvalidExpression("`in` and `is` have no place in a model, but for `is None`")
             left = right
@@ -185,11 +231,14 @@ class Expressions(ABC):
             chain.append(chain[-1].left)
         total = self.value(chain[-1].left, scope)
         for link in reversed(chain):
-            total = self.binary(link.op, total, self.value(link.right, scope), link.left, link.right)
+            total = self.binary(link, total, self.value(link.right, scope))
         return total
 
-    def binary(self, sign: ast.operator, a: Value, b: Value, left: ast.expr, right: ast.expr) -> Value:
-        trace = self.trace
+    def binary(self, whole: ast.BinOp | ast.AugAssign, a: Value, b: Value) -> Value:
+        trace, sign = self.trace, whole.op
+        left, right = (
+            (whole.left, whole.right) if isinstance(whole, ast.BinOp) else (whole.target, whole.value)
+        )
         if isinstance(sign, ast.MatMult):
             return library.call(trace, "numpy.dot", [a, b], {})
         name = _OPERATORS.get(type(sign))
@@ -201,33 +250,51 @@ class Expressions(ABC):
             if name == "mul" and isinstance(repeated, list | tuple) and isinstance(times, Number):
                 trace.spend(max(as_integer(times), 0) * len(repeated))
                 return repeated * as_integer(times)
-        if isinstance(a, Number) and isinstance(b, Number) and a.truth and b.truth:
-            if name == "pow" and "^" in self.syntax.between(left, right):
-                name = "xor"
-            elif self.calling and (a.by_row or b.by_row):
-                # NumPy's booleans stay booleans.
-                name = {"add": "or", "mul": "and"}.get(name, name)
-        return trace.operate(name, a, b)
+        if (
+            isinstance(whole, ast.BinOp)
+            and not self._xors.isdisjoint((left, right))
+            and name not in ("or", "pow")
+        ):
+            between = self.syntax.between(left, right)
+            if (left in self._xors and ")" not in between) or (right in self._xors and "(" not in between):
+                raise InvalidExpression("in Python, ^ binds more loosely than this; add brackets")
+        if name == "pow" and "^" in self.syntax.between(left, right) and self._is_xor(a, b):
+            self._xors.add(whole)
+            name = "xor"
+        return self._signed(name, a, b)
+
+    def _is_xor(self, a: Value, b: Value) -> bool:
+        """Of a ^ between these values, which is otherwise a power."""
+        sides = [self.trace.array(side) for side in (a, b)]
+        cells = [cell for side in sides for cell in side.cells.flat]
+        if not self.trace.typed:
+            return all(cell.kind == Kind.BOOL and cell.term.head in CONDITIONS for cell in cells)
+        kind = max((cell.kind for cell in cells), default=Kind.FLOAT)
+        if kind == Kind.INT and (is_array(a) or is_array(b)):
+            raise InvalidExpression("on integers, NumPy's ^ works on their bits; write ** for a power")
+        return kind == Kind.BOOL
 
     def _listed(self, nodes: Sequence[ast.expr], scope: Scope) -> list[Value]:
-        values = []
+        values: list[Value] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                values += library.each_of(self.trace, self.value(node.value, scope))
+                values += self.trace.each(self.value(node.value, scope))
             else:
                 values.append(self.value(node, scope))
         return values
 
-    def _turns(self, loops: Sequence[ast.comprehension], scope: Scope) -> Iterator[Scope]:
-        if not loops:
-            yield scope
-            return
-        self.enter()
-        for item in library.each_of(self.trace, self.value(loops[0].iter, scope)):
+    def _turns(
+        self, loops: Sequence[ast.comprehension], items: Iterator[Value], scope: Scope
+    ) -> Iterator[Scope]:
+        """The scope at each turn of a comprehension, whose first loop goes through `items`."""
+        for item in items:
             self.assign(loops[0].target, item, scope)
-            if all(self.holds(test, scope, test) for test in loops[0].ifs):
-                yield from self._turns(loops[1:], scope)
-        self.depth -= 1
+            if not all(self.holds(test, scope, test) for test in loops[0].ifs):
+                continue
+            if loops[1:]:
+                yield from self._turns(loops[1:], self.trace.each(self.value(loops[1].iter, scope)), scope)
+            else:
+                yield scope
 
     def _dotted(self, node: ast.expr, scope: Scope) -> str | None:
         """A name such as `np.exp`, if its first part is none of the program's own."""
@@ -245,7 +312,7 @@ class Expressions(ABC):
         owner = self.value(node.value, scope)
         if isinstance(owner, External):
             return external(f"{owner.name}.{node.attr}")
-        return library.attribute(self.trace, owner, node.attr)
+        return arrays.attribute(self.trace, owner, node.attr)
 
     def _subscript(self, node: ast.Subscript, scope: Scope) -> Value:
         """Beside Python's meanings, it has those of a formula: `t[0]`, `x[:, 0]` and `a[well]`."""
@@ -278,7 +345,11 @@ class Expressions(ABC):
             function = External(self.syntax.spelling(callee.id))
             if function.name == "print":
                 return None
-            if self.starred and not library.is_built_in(function.name):
+            if function.name == "isinstance" and len(node.args) == 2:
+                return count(_is_instance(self.value(node.args[0], scope), node.args[1]))
+            own = library.is_built_in(function.name) or self.trace.vocabulary.defines(function.name)
+            # NumPy's star gives these names to functions of its own, whose second argument is the axis.
+            if self.starred and (not own or (self.starred[-1] == "numpy" and function.name in _IN_NUMPY_TOO)):
                 function = External(f"{self.starred[-1]}.{function.name}")
         elif isinstance(callee, ast.Attribute):
             owner = self.value(callee.value, scope)

@@ -2,20 +2,34 @@
 
 import ast
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from srgrad_engine.errors import InvalidExpression, Refusal, quoted
+from srgrad_engine.parsing.programs.arrays import copy_of
 from srgrad_engine.parsing.programs.expressions import Expressions
-from srgrad_engine.parsing.programs.indexing import assign_part
-from srgrad_engine.parsing.programs.library import each_of
+from srgrad_engine.parsing.programs.indexing import assign_part, store
 from srgrad_engine.parsing.programs.names import external
-from srgrad_engine.parsing.programs.values import Array, Function, Number, Scope, Theta, Value, as_number
+from srgrad_engine.parsing.programs.trace import Raised
+from srgrad_engine.parsing.programs.values import Function, Scope, Theta, Value, is_array
 
 _REFUSED: dict[type, str] = {
     ast.While: "a `while` loop has no known length; write `for` over a range",
     ast.Raise: "the program raises an exception here",
     ast.ClassDef: "a class has no place in a model; send the function alone",
 }
+
+
+_ARITHMETIC = "ZeroDivisionError", "OverflowError", "FloatingPointError"
+
+
+def _catches(handler: ast.ExceptHandler, exception: str) -> bool:
+    if handler.type is None:
+        return True
+    names = {node.id for node in ast.walk(handler.type) if isinstance(node, ast.Name)}
+    return not names.isdisjoint(
+        [exception, "Exception", "BaseException", *["ArithmeticError"] * (exception in _ARITHMETIC)]
+    )
 
 
 class Exit(NamedTuple):
@@ -62,10 +76,8 @@ class Reader(Expressions):
             case ast.For():
                 return self._loop(node, scope)
             case ast.FunctionDef():
-                if any(
-                    isinstance(mark, ast.Name) and isinstance(scope.get(mark.id), Function)
-                    for mark in node.decorator_list
-                ):
+                marks = (name for mark in node.decorator_list for name in ast.walk(mark))
+                if any(isinstance(scope.get(getattr(mark, "id", "")), Function) for mark in marks):
                     raise InvalidExpression("a decorator of the program's own is not applied; call it")
                 scope[node.name] = self.function(node, scope)
             case ast.Import() | ast.ImportFrom():
@@ -73,11 +85,15 @@ class Reader(Expressions):
             case ast.With() if all(
                 "errstate" in ast.dump(item) or "warnings" in ast.dump(item) for item in node.items
             ):
+                if self.syntax.has_a_try and any("'raise'" in ast.dump(item) for item in node.items):
+                    raise InvalidExpression(
+                        "a handler would take all the rows for a fault in one; write np.where"
+                    )
                 return self.block(node.body, scope)
             case ast.Try():
-                # Arithmetic on arrays raises nothing, so no handler is reached.
-                ending = self.block([*node.body, *node.orelse], scope)
-                return self.block(node.finalbody, scope) or ending
+                return self._try(node, scope)
+            case ast.Raise(exc=ast.Name(id=name) | ast.Call(func=ast.Name(id=name))) if self.trace.path:
+                raise Raised(name)
             case ast.Pass() | ast.Assert() | ast.AnnAssign():
                 pass
             case _:
@@ -86,8 +102,28 @@ class Reader(Expressions):
                 )
         return None
 
+    def _try(self, node: ast.Try, scope: Scope) -> Exit | None:
+        """Arithmetic on arrays raises nothing, but that on Python's own numbers may."""
+        trace = self.trace
+        depth, calls, typed, others = self.depth, len(self.calling), trace.typed, trace.handled
+        trace.handled = [*others, *(partial(_catches, handler) for handler in node.handlers)]
+        try:
+            ending = self.block(node.body, scope)
+        except Raised as raised:
+            handler = next((each for each in node.handlers if _catches(each, raised.name)), None)
+            if node.finalbody and not handler:
+                raise InvalidExpression("an exception passes this `finally`; handle it here") from None
+            if not handler:
+                raise
+            self.depth, self.calling[calls:], trace.typed, trace.handled = depth, [], typed, others
+            ending = self.block(handler.body, scope)
+        else:
+            trace.handled = others
+            ending = ending or self.block(node.orelse, scope)
+        return self.block(node.finalbody, scope) or ending
+
     def _loop(self, node: ast.For, scope: Scope) -> Exit | None:
-        for item in each_of(self.trace, self.value(node.iter, scope)):
+        for item in self.trace.each(self.value(node.iter, scope)):
             self.assign(node.target, item, scope)
             ending = self.block(node.body, scope)
             if ending and not isinstance(ending.statement, ast.Continue):
@@ -125,9 +161,13 @@ class Reader(Expressions):
         """Theta may be longer than the names that take it, as it may for any model."""
         star = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
         if isinstance(value, Theta) and star in (None, len(targets) - 1):
-            first = each_of(self.trace, value, len(targets) if star is None else star)
-            return first if star is None else [*first, Theta(value.start + star, value.assigned)]
-        items = each_of(self.trace, value)
+            first = self.trace.items(value, len(targets) if star is None else star)
+            if star is None:
+                return first
+            rest = Theta(value.start + star, value.cells)
+            # The rest is a list. Without theta's length it can only be indexed, which a copy does as well.
+            return [*first, self.trace.items(rest) if self.trace.knows_length else copy_of(self.trace, rest)]
+        items = self.trace.items(value)
         if star is not None and len(items) >= len(targets) - 1:
             stop = len(items) - (len(targets) - 1 - star)
             items[star:stop] = [items[star:stop]]
@@ -138,13 +178,18 @@ class Reader(Expressions):
     def _update(self, node: ast.AugAssign, scope: Scope) -> None:
         """An array or a list changes in place, so that its other names see the change."""
         old, change = self.value(node.target, scope), self.value(node.value, scope)
-        new = self.binary(node.op, old, change, node.target, node.value)
-        if isinstance(old, Number) and old.by_row:
-            old.become(as_number(new))
-        elif isinstance(old, Array) and isinstance(new, Array):
-            old.items[:] = new.items
-        elif isinstance(old, list) and isinstance(new, list):
+        if isinstance(old, list) and isinstance(node.op, ast.Add) and not is_array(change):
+            old += self.trace.items(change)
+        elif isinstance(new := self.binary(node, old, change), list) and isinstance(old, list):
             old[:] = new
+        elif not is_array(old):
+            old = new
+        elif not self.trace.path:
+            store(self.trace, old, new)
+        elif sum(value is old for value in scope.values()) > 1:
+            raise InvalidExpression(
+                "this changes an array under its other name, but not a number; write x = x + ..."
+            )
         else:
             old = new
         self.assign(node.target, old, scope)
@@ -170,6 +215,7 @@ class Reader(Expressions):
         if node in self.calling:
             raise InvalidExpression("recursion is refused; write a `for` loop over a range")
         self.calling.append(node)
+        typed, self.trace.typed = self.trace.typed, True
         scope = function.scope.new_child(arguments)
         if isinstance(node, ast.Lambda):
             value = self.value(node.body, scope)
@@ -177,4 +223,5 @@ class Reader(Expressions):
             ending = self.block(node.body, scope)
             value = ending.value if ending else None
         self.calling.pop()
+        self.trace.typed = typed
         return value

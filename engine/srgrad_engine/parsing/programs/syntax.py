@@ -4,6 +4,7 @@ import ast
 import re
 import threading
 import warnings
+from functools import cached_property
 
 from srgrad_engine.errors import InvalidExpression, Refusal, TooLarge, quoted
 from srgrad_engine.parsing.rewriting import BACKTICKED, Source
@@ -50,6 +51,10 @@ class Syntax:
         body = self._parsed()
         wrapper = body[0] if self._source is not plain else None
         self.body: list[ast.stmt] = [*wrapper.body, *body[1:]] if isinstance(wrapper, ast.If) else body
+
+    @cached_property
+    def has_a_try(self) -> bool:
+        return any(isinstance(node, ast.Try) for statement in self.body for node in ast.walk(statement))
 
     def _in_ascii(self, piece: re.Match[str]) -> str:
         text = piece[0]

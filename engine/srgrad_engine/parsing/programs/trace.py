@@ -1,18 +1,23 @@
-"""Arithmetic on a program's values, which builds terms in place of numbers, within a budget of steps."""
+"""The state of a program that is being read: its budget of steps, its inputs, and what it has assumed."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count as counting
+from itertools import islice
+
+import numpy as np
 
 from srgrad_engine.errors import InvalidExpression, TooLarge
-from srgrad_engine.operators.table import CONDITIONS
-from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR, Term, leaf
+from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR, Term, leaf, op
+from srgrad_engine.parsing.programs import shapes
 from srgrad_engine.parsing.programs.values import (
     SEQUENCES,
     Array,
+    Finiteness,
+    Kind,
     Number,
+    Stream,
     Theta,
     Value,
     as_number,
@@ -24,26 +29,49 @@ from srgrad_engine.parsing.vocabulary import Vocabulary
 
 _STEPS_A_NODE = 10
 _STEPS_BETWEEN_DEADLINES = 1000
-# What is computed on constants, for an `if`, an index or a loop to use.
-# fmt: off
-_ON_CONSTANTS: dict[str, Callable[..., float]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "mod", "floordiv")},
-    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
-    "div": operator.truediv, "pow": math.pow, "min": min, "max": max, "not": operator.not_,
-    "and": lambda a, b: bool(a and b), "or": lambda a, b: bool(a or b),
-    "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "round": round, "sqrt": math.sqrt,
-}
-# fmt: on
+THROUGH_THE_ROWS = "a program cannot go through the rows; write it for whole arrays"
+
+
+class Raised(Exception):
+    """A user's function raises the exception of this `name`, on the path that is being read."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+@dataclass
+class Path:
+    """One way through a function's branches: the first `conditions` are as `forced`, and the rest false."""
+
+    forced: Sequence[bool]
+    conditions: list[Term] = field(default_factory=list)
+
+    def decide(self, condition: Number) -> bool:
+        if condition.value is not None:
+            return bool(condition.value)
+        if condition.mask:
+            raise InvalidExpression("a condition on only some of the rows cannot decide an `if`")
+        self.conditions.append(condition.term if condition.kind == Kind.BOOL else op.ne(condition.term, 0))
+        return len(self.conditions) <= len(self.forced) and self.forced[len(self.conditions) - 1]
 
 
 class Trace:
-    """The state of one program's reading: its budget, and the features and parameters that it has met."""
+    """What all the parts of one program's reading share.
+
+    There is a `path` while one of a request's `functions` is read, whose operands may be single numbers.
+    Conditions are NumPy's booleans where the program is `typed`, and otherwise 0 and 1, as in a formula.
+    `handled` has the exceptions that each open `try` catches, and `guarded` the terms taken to be finite.
+    """
 
     def __init__(self, vocabulary: Vocabulary, statistics: Statistics) -> None:
         self.vocabulary, self.statistics, self.context = vocabulary, statistics, statistics.context
         # The length of an array of rows. An array made with this very value has an entry for each row.
         self.rows = count(self.context.rows)
         self.theta = Theta()
+        self.path: Path | None = None
+        self.typed = False
+        self.handled: list[Callable[[str], bool]] = []
+        self.guarded: list[Term] = []
         self._named: dict[str, Number] = {}
         self._entries: set[int] = set()
         self._steps = self._next_look = 0
@@ -71,71 +99,97 @@ class Trace:
     def require_one_name(self) -> None:
         self.vocabulary.require_one_name([*self._named, *(f"params[{index}]" for index in self._entries)])
 
-    def entry(self, theta: Theta, index: int) -> Value:
+    def cell(self, theta: Theta, index: int) -> Number:
+        """The place that holds an entry of theta."""
         index += theta.start
-        if index in theta.assigned:
-            return theta.assigned[index]
-        self._entries.add(index)
-        return Number(leaf(PARAM, self.vocabulary.parameter(index)[1]))
+        if index not in theta.cells:
+            self._entries.add(index)
+            theta.cells[index] = Number(leaf(PARAM, self.vocabulary.parameter(index)[1]))
+        return theta.cells[index]
 
-    def theta_length(self) -> int:
+    def _length(self) -> int | None:
         self.context.used_length = True
-        length = self.vocabulary.declared or (None if self.context.lift else self.context.theta_length)
-        if length is None:
+        return self.vocabulary.declared or (None if self.context.lift else self.context.theta_length)
+
+    @property
+    def knows_length(self) -> bool:
+        return self._length() is not None
+
+    def theta_length(self, theta: Theta) -> int:
+        if (length := self._length()) is None:
             ways = "`parameters`" if self.context.lift else "`theta` (a fit takes nulls) or `parameters`"
             raise InvalidExpression(f"this depends on theta's length; give {ways}")
-        return length
+        return max(length - theta.start, 0)
+
+    def assume(self, test: Finiteness) -> Number:
+        """The outcome of a guard on all the rows. Where its subjects are not finite, nor is the model."""
+        self.guarded += test.subjects
+        return count(test.outcome)
+
+    def each(self, value: Value, endless: bool = False) -> Iterator[Value]:
+        """What a loop over a value meets, each read in its turn. An `endless` theta needs no length."""
+        items: Iterator[Value]
+        if isinstance(value, Theta):
+            places = counting() if endless else range(self.theta_length(value))
+            items = (self.cell(value, place).copy() for place in places)
+        elif isinstance(value, Array) and value.rows_axis != 0:
+            items = (shapes.as_value(shapes.taken(value, 0, place)) for place in range(len(value.cells)))
+        elif isinstance(value, list | tuple | Stream):
+            items = value.items if isinstance(value, Stream) else iter(value)
+        elif isinstance(value, Array) or (isinstance(value, Number) and value.by_row):
+            raise InvalidExpression(THROUGH_THE_ROWS)
+        else:
+            raise InvalidExpression(f"several values are expected here, and this is {described(value)}")
+        return self._counted(items)
+
+    def _counted(self, items: Iterator[Value]) -> Iterator[Value]:
+        if getattr(items, "gi_running", False):
+            raise InvalidExpression("a generator cannot go through itself")
+        for item in items:
+            self.spend(1)
+            yield item
 
     def items(self, value: Value, at_least: int | None = None) -> list[Value]:
         """Of a sequence. Theta's length need not be known if the caller wants only its first few."""
+        if isinstance(value, Theta) and at_least is not None:
+            return list(islice(self.each(value, endless=True), at_least))
+        return list(self.each(value))
+
+    def array(self, value: Value) -> Array:
+        """As `np.asarray` gives it: a view of an array, and a new one of anything else."""
+        if isinstance(value, Array):
+            self.spend(value.cells.size)
+            return value
         if isinstance(value, Theta):
-            length = max(self.theta_length() - value.start, 0) if at_least is None else at_least
+            length = self.theta_length(value)
             self.spend(length)
-            return [self.entry(value, index) for index in range(length)]
-        if not isinstance(value, list | tuple | Array):
-            by_row = isinstance(value, Number) and value.by_row
-            raise InvalidExpression(
-                "a program cannot go through the rows; write it for whole arrays"
-                if by_row
-                else f"several values are expected here, and this is {described(value)}"
-            )
-        items = value.items if isinstance(value, Array) else value
-        self.spend(len(items))
-        return list(items)
+            return Array(shapes.cells_of((self.cell(value, at) for at in range(length)), [length]))
+        if not isinstance(value, SEQUENCES):
+            number = as_number(value)
+            return Array(shapes.cells_of([number], [1] * number.by_row), 0 if number.by_row else None)
+        parts = list(map(self.array, self.each(value)))
+        # A number among arrays of rows stands for a column of itself.
+        full = max(parts, key=lambda part: part.cells.ndim, default=Array(shapes.cells_of([], [0])))
+        if any(
+            part.cells.ndim and (part.cells.shape, part.rows_axis) != (full.cells.shape, full.rows_axis)
+            for part in parts
+        ):
+            raise shapes.mismatch(parts)
+        self.spend(len(parts) * full.cells.size)
+        cells = (cell for part in parts for cell in np.broadcast_to(part.cells, full.cells.shape).flat)
+        shape = (len(parts), *full.cells.shape) if parts else (0,)
+        joined: Array = shapes.as_value(
+            shapes.new_array(cells, shape, None if full.rows_axis is None else full.rows_axis + 1)
+        )
+        return joined
 
     def element_wise(self, function: Callable[..., Number], *values: Value) -> Value:
-        """NumPy's broadcasting, over the few values of sequences. `function` takes numbers."""
+        """NumPy's broadcasting of a function that takes numbers."""
         self.spend(1)
         if not any(isinstance(value, SEQUENCES) for value in values):
             return function(*map(as_number, values))
-        columns = [self.items(value) if isinstance(value, SEQUENCES) else [value] for value in values]
-        lengths = {len(column) for column in columns} - {1} or {1}
-        if len(lengths) > 1:
-            raise InvalidExpression(f"the arrays differ in length: {min(lengths)} and {max(lengths)}")
-        length = lengths.pop()
-        rows = zip(*(column * length if len(column) == 1 else column for column in columns), strict=True)
-        across = any(isinstance(value, Array) and value.across for value in values)
-        return Array([self.element_wise(function, *row) for row in rows], across)
-
-    def operate(self, name: str, *values: Value) -> Value:
-        """Apply an operator of the table."""
-        return self.element_wise(partial(_operated, name), *values)
-
-
-def derived(term: Term, operands: Sequence[Number]) -> Number:
-    """The number whose term was made from these."""
-    masks = {operand.mask for operand in operands if operand.by_row}
-    if len(masks) > 1:
-        raise InvalidExpression("these arrays hold different rows; index them with the same condition")
-    return Number(term, by_row=bool(masks), truth=term.head in CONDITIONS, mask=next(iter(masks), None))
-
-
-def _operated(name: str, *operands: Number) -> Number:
-    result = derived(Term(name, tuple(operand.term for operand in operands)), operands)
-    values = [operand.value for operand in operands]
-    if name in _ON_CONSTANTS and None not in values:
-        with suppress(ArithmeticError, ValueError):
-            result.value = float(_ON_CONSTANTS[name](*values))
-        if result.value is not None and math.isfinite(result.value) and any(a.counted for a in operands):
-            return count(result.value)
-    return result
+        arrays = list(map(self.array, values))
+        shape, rows_axis = shapes.broadcast_shape(arrays)
+        self.spend(math.prod(shape))
+        operands = (np.broadcast_to(array.cells, shape).flat for array in arrays)
+        return shapes.as_value(shapes.new_array(map(function, *operands), shape, rows_axis))
