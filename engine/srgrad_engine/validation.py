@@ -28,6 +28,7 @@ class Scope(NamedTuple):
     fixed: Sequence[int | str] | None = None
     priors: ForEach[Prior] | None = None
     parameters: Sequence[str] | None = None
+    scaled_by: Sequence[float] | None = None
 
     @property
     def limited(self) -> bool:
@@ -88,8 +89,9 @@ def validate(
 ) -> Batch:
     """A fit may `guess` the starts that are not given. What is wrong with the shared rows is raised.
 
-    With `scale`, each tree f becomes a·f + b, and a and b follow its theta. Parameters for each label have
-    tighter limits in work with `matrices`, and where those must be dense for something.
+    With `scale`, or where an item is `scaled_by` them, its tree f becomes a·f + b, and a and b follow its
+    theta. Parameters for each label have tighter limits in work with `matrices`, and where those must be
+    dense for something.
     """
     if scale and loss and not loss.residual:
         raise InvalidRequest(f"scale needs a least-squares loss, which {loss.name} is not")
@@ -99,7 +101,7 @@ def validate(
     least, trailing = (loss.parameters, loss.head.trailing) if loss else (0, 0)
     # One derivative of any model is within reach.
     growth = loss.head.growth if loss and loss.head.growth > 1 + DERIVATIVE_COST else 0
-    unusual, entries = shared.limited or items.label_counts or growth, 0
+    unusual, entries = shared.limited or shared.scaled_by or items.label_counts or growth, 0
     if not (unusual or own or least or trailing or scale) and (complete := _complete(items)):
         batch.places, batch.thetas = list(range(len(items.trees))), complete
         batch.trees = list(cast("Sequence[Tree]", items.trees))
@@ -128,14 +130,13 @@ def validate(
                 raise TooLarge(
                     f"thetas with labels may have {_MOST_ENTRIES:,} entries in all; send fewer items"
                 )
+        if pair := (1.0, 0.0) if scale else (place in own and own[place].scaled_by) or shared.scaled_by:
+            assert theta is not None
+            tree, theta = tree.scaled(len(theta)), [*theta, *pair]
+            batch.boxes.get(len(batch.places), []).extend([OPEN] * 2)
         batch.places.append(place)
         batch.trees.append(tree)
         thetas.append(cast("Sequence[float]", theta))
-    if scale:
-        batch.trees = [tree.scaled(len(theta)) for tree, theta in zip(batch.trees, thetas, strict=True)]
-        thetas = [[*theta, 1.0, 0.0] for theta in thetas]
-        for box in batch.boxes.values():
-            box += [OPEN] * 2
     batch.thetas = Ragged.of(thetas)
     return batch
 

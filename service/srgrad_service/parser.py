@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from hashlib import blake2b
 from typing import NamedTuple, cast
 
 from srgrad_engine import api
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.cost import python_reading_seconds
-from srgrad_engine.compiler.tree import Tree
+from srgrad_engine.compiler.tree import NODE_BYTES, Tree
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidExpression, InvalidRequest, Refusal, TooLarge, detached
-from srgrad_engine.losses.loss import Loss, custom_loss, loss_vocabulary, named_loss
+from srgrad_engine.losses.loss import Loss, custom_loss, default_floor, loss_vocabulary, named_loss
 from srgrad_engine.lru import Lru
 from srgrad_engine.parsing.context import ParseContext, Summary
+from srgrad_engine.parsing.functions import MOST_KEPT_NODES, UserFunctions
 from srgrad_engine.parsing.parse import parse, parse_many
 from srgrad_engine.parsing.rare import parse_rare
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary
@@ -23,6 +26,7 @@ from srgrad_service.wire.requests import CustomLoss, Expression, LossChoice, Nam
 _VOCABULARY_BYTES = 1 << 19
 _LOSS_BYTES = 16 << 20
 _SUMMARY_BYTES = 4 << 20
+_SYNTAX_BYTES_A_CHARACTER = 100
 
 
 class Reading(NamedTuple):
@@ -33,6 +37,7 @@ class Reading(NamedTuple):
     parameters: tuple[str, ...]
     lift: bool
     reserved: int
+    functions: str | None = None
 
 
 class Setting(NamedTuple):
@@ -61,6 +66,7 @@ class Parser:
         self.limits = ExpressionLimits(settings.max_nodes, settings.max_parameters)
         self.texts: Lru[Tree] = Lru(settings.tree_cache_bytes // 2)
         self._vocabularies: Lru[Vocabulary] = Lru(32 * _VOCABULARY_BYTES)
+        self._user_functions: Lru[UserFunctions] = Lru(32 * _VOCABULARY_BYTES)
         self._losses: Lru[Loss] = Lru(_LOSS_BYTES)
         self._summaries: Lru[Summary] = Lru(_SUMMARY_BYTES)
 
@@ -73,13 +79,14 @@ class Parser:
     ) -> list[Tree | Refusal]:
         """`theta_length` gives that of the expression at a place, which a program may ask for."""
         # One string, whose hash is found once, stands for all that the texts share.
-        shared = setting.dataset.id + repr(tuple(reading))
+        shared = setting.dataset.id + repr((*reading[:-1], _digest(reading.functions)))
         known = self.texts.get_many([(text, shared) if type(text) is str else None for text in expressions])
         places = [place for place, tree in enumerate(known) if tree is None]
         if not places:
             return [tree for tree in known if tree]
+        functions = self._functions(setting, reading.functions)
         try:
-            vocabulary = self._vocabulary(setting.dataset, reading)
+            vocabulary = self._vocabulary(setting.dataset, reading, functions)
         except (InvalidRequest, TooLarge) as refusal:
             return [refusal.with_traceback(None)] * len(expressions)
         unknown = [expressions[place] for place in places]
@@ -118,49 +125,71 @@ class Parser:
         )
         return tree
 
-    def _context(self, setting: Setting, lift: bool, reserved: int) -> ParseContext:
-        def summarise(tree: Tree) -> Summary:
-            key = setting.dataset.id, tree.postfix
-            found = self._summaries.get(key) or api.summary(setting.open(), tree)
-            self._summaries.put(key, found, 500 + len(tree.postfix))
-            return found
+    def _summary(self, setting: Setting, tree: Tree) -> Summary:
+        key = setting.dataset.id, tree.postfix
+        found = self._summaries.get(key) or api.summary(setting.open(), tree)
+        self._summaries.put(key, found, 500 + len(tree.postfix))
+        return found
 
+    def _context(self, setting: Setting, lift: bool, reserved: int) -> ParseContext:
+        summarise = partial(self._summary, setting)
         return ParseContext(lift, reserved, setting.deadline, setting.dataset.rows, summarise)
 
-    def _vocabulary(self, dataset: DatasetRecord, reading: Reading) -> Vocabulary:
+    def _functions(self, setting: Setting, text: str | None) -> UserFunctions | None:
+        """Each is read when it is first called, so whatever may call one must have been placed."""
+        if not text:
+            return None
+        _require_place(setting, [text])
+        functions = self._user_functions.get(text)
+        if functions is None:
+            functions = UserFunctions(text, self.limits, setting.deadline)
+            self._user_functions.put(text, functions, _functions_size(text))
+        return functions
+
+    def _vocabulary(
+        self, dataset: DatasetRecord, reading: Reading, functions: UserFunctions | None
+    ) -> Vocabulary:
         names = reading.dialect, reading.variables, reading.parameters
-        vocabulary = self._vocabularies.get((dataset.id, names))
+        vocabulary = self._vocabularies.get((dataset.id, names, functions))
         if vocabulary is None:
-            vocabulary = Vocabulary(dataset.columns, self.limits, *names)
-            size = _VOCABULARY_BYTES + sum(map(len, reading.parameters))
-            self._vocabularies.put((dataset.id, names), vocabulary, size)
+            vocabulary = Vocabulary(dataset.columns, self.limits, *names, functions=functions)
+            size = _VOCABULARY_BYTES + sum(map(len, reading.parameters)) + _functions_size(reading.functions)
+            self._vocabularies.put((dataset.id, names, functions), vocabulary, size)
         return vocabulary
 
-    def loss(self, setting: Setting, choice: LossChoice, parameters: list[str] | None) -> Loss:
-        """A custom loss may use the names in `parameters`."""
-        text = choice if isinstance(choice, str) else repr((choice, parameters))
+    def loss(
+        self, setting: Setting, choice: LossChoice, parameters: list[str] | None, functions: str | None
+    ) -> Loss:
+        """A custom loss may use the names in `parameters`, and the `functions`."""
+        own = (parameters, _digest(functions)) if isinstance(choice, CustomLoss) else ()
+        text = choice if isinstance(choice, str) else repr((choice, own))
         loss = self._losses.get((setting.dataset.id, text))
         if loss is None:
-            loss = self._new_loss(setting, choice, parameters or [])
+            loss = self._new_loss(setting, choice, parameters or [], functions)
             self._losses.put(
                 (setting.dataset.id, text), loss, 20_000 + 20 * len(text) + 4 * loss.head.tape.nbytes
             )
         return loss
 
-    def _new_loss(self, setting: Setting, choice: LossChoice, parameters: list[str]) -> Loss:
+    def _new_loss(
+        self, setting: Setting, choice: LossChoice, parameters: list[str], functions: str | None
+    ) -> Loss:
         schema = setting.dataset.columns
         if isinstance(choice, CustomLoss):
+            vocabulary = loss_vocabulary(schema, self.limits, parameters, self._functions(setting, functions))
             try:
-                term = self._term(
-                    setting, choice.expression, loss_vocabulary(schema, self.limits, parameters)
-                )
+                term = self._term(setting, choice.expression, vocabulary)
             except InvalidExpression as error:
                 raise InvalidExpression(f"in the loss, {error}", error.position) from None
             return custom_loss(schema, term, choice.reduction, choice.likelihood)
         named = NamedLoss(name=choice) if isinstance(choice, str) else choice
         if named.name == "roxy" and named.x_sigma is None:
             raise InvalidRequest('roxy needs the column of errors in x: {"name": "roxy", "x_sigma": "..."}')
-        return named_loss(schema, **named.model_dump(exclude_none=True))
+        options = named.model_dump(exclude_none=True)
+        if named.name == "log10" and named.floor is None:
+            _require_place(setting, [named.name])
+            options["floor"] = default_floor(schema, partial(self._summary, setting))
+        return named_loss(schema, **options)
 
     def _term(self, setting: Setting, expression: Expression, vocabulary: Vocabulary) -> Tree:
         context = self._context(setting, False, 0)
@@ -172,6 +201,15 @@ class Parser:
 def _require_place(setting: Setting, texts: Sequence[str]) -> None:
     if texts and not setting.placed:
         raise NeedsPlacing(python_reading_seconds(texts, setting.dataset.rows))
+
+
+def _digest(functions: str | None) -> str | None:
+    return functions and blake2b(functions.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
+def _functions_size(text: str | None) -> int:
+    """Of its syntax tree and its templates."""
+    return _SYNTAX_BYTES_A_CHARACTER * len(text) + NODE_BYTES * MOST_KEPT_NODES if text else 0
 
 
 def _size(text: str, shared: str, tree: Tree) -> int:

@@ -26,7 +26,7 @@ from srgrad_service.jobs.runner import JobRunner
 from srgrad_service.jobs.store import JobStore
 from srgrad_service.metrics import Metrics
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
-from srgrad_service.operations.evaluate import evaluate, prepared_evaluations
+from srgrad_service.operations.evaluate import evaluate, evaluate_noting, prepared_evaluations
 from srgrad_service.operations.items import named_trees, unchecked_items
 from srgrad_service.operations.repeats import Repeats, plain
 from srgrad_service.parser import NeedsPlacing, Parser
@@ -128,7 +128,7 @@ class Service:
             if work := self._repeats.work_for(asked):
                 again = partial(prepared_evaluations, work)
                 return self.prepare(dataset, again, request, deadline, write, _InHand(held, [], []))
-            operation = partial(evaluate, note=partial(self._repeats.note, asked.key))
+            operation = partial(evaluate_noting, note=partial(self._repeats.note, asked.key))
         ids = named_trees(items)
         trees = self.trees.in_hand(dataset, ids)
         # Labels may have to be read from their file.

@@ -7,6 +7,7 @@ from srgrad_engine.losses.table import LOSSES
 from tests import oracle
 
 OPTIONS = {name: {"name": name, "delta": 0.5} for name in ("huber", "cauchy", "soft_l1")}
+OPTIONS["log10"] = {"name": "log10", "floor": 1e-5}
 OPTIONS["pinball"] = {"name": "pinball", "tau": 0.3}
 MODEL, THETA = "t0*sin(t1*x0) + t2", [1.5, 0.7, -0.2]
 

@@ -132,8 +132,10 @@ def test_where_auto_searches(client):
     ]
     assert len({fit.loss for fit in local}) == 1
     assert local[0].loss > 100 * best
-    for fit in (data.fit_batch([WAVE])[0], data.submit([WAVE]).wait()[0]):
-        assert fit.evaluations == data.fit(WAVE, search="local").evaluations < searched[0].evaluations / 5
+    efforts = [data.fit(WAVE, max_iterations=steps).evaluations for steps in (30, 40, 2000)]
+    assert (
+        data.fit(WAVE, search="local", max_iterations=30).evaluations == efforts[0] < efforts[1] < efforts[2]
+    )
 
 
 def test_the_client_for_asyncio_searches_too(server, client):

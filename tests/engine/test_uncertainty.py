@@ -50,7 +50,8 @@ def test_the_error_of_a_slope_follows_the_unit_of_x(client, loss, unit, offset):
 
 def test_a_sigma_that_the_loss_does_not_read_changes_nothing(client):
     without, with_sigma = (
-        client.register(X, noisy(), sigma=sigma).report(DECAY, TRUTH) for sigma in (None, np.full(50, 0.001))
+        client.register(X, noisy(), sigma=sigma).report(DECAY, TRUTH, loss="mse")
+        for sigma in (None, np.full(50, 0.001))
     )
     for name in ("aic", "bic", "mdl", "log_likelihood", "standard_errors"):
         assert getattr(with_sigma, name) == pytest.approx(getattr(without, name))
@@ -150,7 +151,7 @@ def test_a_prior_is_one_more_observation(client):
     at_the_end = data.evaluate(LINE, fit.theta, loss=custom, priors=[None, prior])
     assert (at_the_end.loss, *at_the_end.gradient) == pytest.approx((fit.loss, 0, 0), abs=1e-4)
     with pytest.raises(InvalidRequest, match="negative log-likelihood"):
-        data.fit(LINE, priors=[None, prior])
+        data.fit(LINE, loss="mse", priors=[None, prior])
 
 
 def test_names_in_any_order(client):

@@ -48,7 +48,9 @@ REQUESTS = {
     "derivatives": lambda data, n: data.derivatives(text(n), START, hessian=True, jvp=START, rows=most(n)),
     "report": lambda data, n: data.report(text(n), START, rows=most(n)),
     "report/batch": lambda data, n: data.report_batch([text(n)], [START], rows=most(n)),
-    "bands": lambda data, n: data.predict(text(n), START, bands=True, rows=most(n), X=[[1.0, 1.0]]),
+    "bands": lambda data, n: data.predict(
+        data.fit(f"t0*x0 + t1*x1 + {n}", rows=most(n)), bands=True, X=[[1.0, 1.0]]
+    ),
     "bootstrap": lambda data, n: data.report(
         text(n), START, rows={"sample": 20_000, "seed": n}, interval_method="bootstrap", resamples=8
     ),

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from srgrad import Client
@@ -74,17 +75,37 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
         DatasetRecord.decode(b'{"format": 99}')
 
 
-def test_what_format_1_stored_still_opens(tmp_path, monkeypatch):
-    """Never regenerate the fixture: add one for each new format."""
-    stored = Path(__file__).with_name("format-1")
-    shutil.copytree(stored / "columns", tmp_path / "columns")
-    with closing(sqlite3.connect(tmp_path / "srgrad.sqlite")) as database:
+def opened(fixture, folder, monkeypatch):
+    """A client on what a release stored. Never regenerate a fixture: add one for each new format."""
+    stored = Path(__file__).with_name(fixture)
+    shutil.copytree(stored / "columns", folder / "columns")
+    with closing(sqlite3.connect(folder / "srgrad.sqlite")) as database:
         database.executescript((stored / "store.sql").read_text())
     monkeypatch.setenv("SRGRAD_JOB_TTL", "1e12")
-    with Client.local(tmp_path) as client:
+    return Client.local(folder)
+
+
+def test_what_format_1_stored_still_opens(tmp_path, monkeypatch):
+    with opened("format-1", tmp_path, monkeypatch) as client:
         single, joined = sorted(client.datasets(), key=lambda data: data.rows)
         assert (single.features, single.target, joined.shards) == (["a"], "y", [single.id] * 2)
         assert single.evaluate(single.tree("f026d3c723d6036340b7d32e9b294d0a"), [2], loss="sse").loss == 8
         assert joined.evaluate("t0*a + 1", [2], loss="sse").loss == 16
         for job in ("07f6f264316d300fa01ec0e89bb733dd", "3863cdb01c101bbd77cd9d876fcdf59c"):
             assert [result.loss for result in client.job(job).wait()] == [2, 2]
+
+
+def test_datasets_keep_their_roles_and_unfinished_jobs_their_loss(tmp_path, monkeypatch):
+    """Release 73db322 stored these. The dataset of the three jobs has a sigma, which they did not use."""
+    x, y = np.array([1, 2, 3]), np.array([2e-6, 0, 7e-6])
+    with opened("format-2", tmp_path, monkeypatch) as client:
+        errors = client.dataset("642ec51550f8457c3255a1b0f2ced339")
+        assert (errors.features, errors.target, errors.sigma) == (["x", "y"], "yerr", None)
+        [plain] = client.job("7f7ed9d528f581f9d6760b34be4d8fde").wait()
+        [logarithmic] = client.job("99d2424fd52bd0268a7d4d687e04f465").wait()
+        [fit] = client.job("31977d2e9ef9eca524a54c58781d8f2e").wait()
+    assert plain.loss == pytest.approx(np.mean((y - 1e-6 * x) ** 2), abs=0)
+    assert logarithmic.loss == pytest.approx(
+        np.mean((np.arcsinh(1e5 * y) - np.arcsinh(0.1 * x)) ** 2) / np.log(10) ** 2
+    )
+    assert fit.theta == pytest.approx([x @ y / (x @ x)], abs=0)

@@ -3,21 +3,26 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from srgrad_engine.analysis.covariance import factors_of, uses_sandwich
-from srgrad_engine.analysis.predict import by_row, column_values, stretches
+from srgrad_engine.analysis.evaluate import evaluate, with_priors
+from srgrad_engine.analysis.goodness import Goodness, goodness_of_fit, quantiles
+from srgrad_engine.analysis.predict import by_row, column_values, predict, stretches
+from srgrad_engine.analysis.refits import refit
 from srgrad_engine.analysis.weights import Weights
 from srgrad_engine.arrays import Floats
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.compiler.pipeline import BY_THETA
 from srgrad_engine.data.rows import RowSets
+from srgrad_engine.errors import InvalidTheta
 from srgrad_engine.fitting.fits import Limits
 from srgrad_engine.losses.loss import MODEL, Loss
 from srgrad_engine.population import Population
 
 # A prediction that changes by this share along a direction that the data leave open is undetermined.
 _SHARE = 1e-6
+# Two thetas whose predictions differ by less than this share are one optimum and its rounding.
+_ROUNDING = 1e-7
 
 
 class Bands(NamedTuple):
@@ -25,6 +30,7 @@ class Bands(NamedTuple):
 
     confidence: Floats
     prediction: Floats
+    goodness: Goodness
 
 
 @np.errstate(all="ignore")
@@ -37,8 +43,14 @@ def bands(
     confidence: float,
     new: Backend | None,
 ) -> Bands:
-    """Of one item, on the rows that it was fitted to or on all those of a `new` back end."""
+    """Of one item, on the rows that it was fitted to or on all those of a `new` back end.
+
+    Raises InvalidTheta unless the item's theta is at an optimum.
+    """
     found = factors_of(backend, fitted, loss, weights, limits, uses_sandwich(loss, False))
+    goodness = goodness_of_fit(backend, fitted, loss, weights, limits, found.ranks)
+    if found.ranks[0] > 0 and np.isfinite(found.roots.values).all():
+        _require_an_optimum(backend, fitted, loss, weights, limits, int(found.ranks[0]), goodness)
     theta = fitted.thetas.values
     free = (limits.low < theta) & (theta < limits.high)
     flat, root = (matrix.values.reshape(len(theta), len(theta)) for matrix in (found.flat, found.roots))
@@ -54,25 +66,76 @@ def bands(
         values.append(outputs[-1])
         variances.append(np.where(determined, ((slopes @ root) ** 2).sum(axis=1), np.nan))
     centres, of_the_fit = np.concatenate(values), np.concatenate(variances)
-    quantile = stdtrit(weights.observations[fitted.row_set[0]] - max(found.ranks[0], 0), (1 + confidence) / 2)
-    noise = _noise(backend, fitted, loss, found.variances[0], centres, new is None)
-    sides = quantile * np.array([-1, 1])
-    return Bands(
-        *(centres[:, None] + np.sqrt(spread)[:, None] * sides for spread in (of_the_fit, of_the_fit + noise))
-    )
+    sides = quantiles(loss, goodness.dof, confidence) * [-1, 1]
+    of_the_curve = centres[:, None] + np.sqrt(of_the_fit)[:, None] * sides
+    noise = _noise(backend, fitted, loss, found.variances[0], new)
+    if not loss.formula.curved:
+        return Bands(of_the_curve, centres[:, None] + np.sqrt(of_the_fit + noise)[:, None] * sides, goodness)
+    # The one curved residual is a difference of logarithms to the base 10, so its noise is a factor.
+    decades = np.sqrt(of_the_fit / (np.log(10) * centres) ** 2 + noise)
+    return Bands(of_the_curve, np.sort(centres[:, None] * 10 ** (decades[:, None] * sides)), goodness)
+
+
+def _require_an_optimum(
+    backend: Backend,
+    one: Population,
+    loss: Loss,
+    weights: Weights,
+    limits: Limits,
+    rank: int,
+    goodness: Goodness,
+) -> None:
+    """A theta is at one unless a refit moves it by more than a standard error for each parameter."""
+    as_likelihood = loss.formula.likelihood or limits.precisions.any()
+    summed = loss if as_likelihood else loss.as_a_sum
+    here = with_priors(evaluate(backend, one, summed, weights, False), one.thetas, limits).losses[0]
+    best = refit(backend, one, summed, weights, limits, False)
+    gain, dof = here - best.losses[0], max(goodness.dof[0], 1)
+    # The rise of the loss at one standard error from the optimum. Too small a sigma does not shrink it.
+    unit = 0.5 if as_likelihood else abs(best.losses[0]) / dof
+    if goodness.chi_square is not None:
+        unit *= max((goodness.chi_square[0] - 2 * gain) / dof, 1)
+    if gain > rank * unit and not _predict_alike(backend, one, one.at(best.thetas)):
+        raise InvalidTheta(
+            f"bands need the fitted theta, and this is no optimum of the model under the {loss.name} loss:"
+            f" a fit from it lowers the loss's sum from {here:.6g} to {best.losses[0]:.6g}; give the fit's"
+            " own expression, theta, `loss`, `rows`, `fixed`, `bounds` and `priors`"
+        )
+
+
+def _predict_alike(backend: Backend, one: Population, other: Population) -> bool:
+    """Whether two thetas of one model differ only by rounding, as they may on data without noise."""
+    parts, apart, size = stretches(one, 2), 0.0, 0.0
+    for part in range(len(parts)):
+        a, b = (predict(backend, each.on_each(0, RowSets.of([parts[part]]))).values for each in (one, other))
+        both = np.isfinite(a - b)
+        apart, size = apart + np.square(a - b)[both].sum(), size + np.square(a[both]).sum()
+    return apart <= _ROUNDING**2 * size
 
 
 def _noise(
-    backend: Backend, fitted: Population, loss: Loss, variance: float, centres: Floats, own_rows: bool
+    backend: Backend, fitted: Population, loss: Loss, variance: float, new: Backend | None
 ) -> Floats | float:
-    """The variance of a new observation about the model. A new row has weight 1, and no known sigma."""
-    schema = backend.schema
-
-    def column(name: str) -> Floats:
-        return column_values(backend, fitted, schema.columns[name]).values
-
+    """The variance of an observation about the model, on each row. It is NaN where that is not known."""
     if loss.formula.likelihood:
-        return column(schema.sigma) ** 2 if own_rows and loss.residual and schema.sigma else np.nan
-    # The one curved residual is a difference of logarithms to the base 10.
-    noise = variance * (np.log(10) * centres) ** 2 if loss.formula.curved else variance
-    return noise / column(schema.weights) if own_rows and schema.weights else noise
+        return _column(backend, fitted, new, backend.schema.sigma) ** 2 if loss.residual else np.nan
+    weights = backend.schema.weights
+    return variance if weights is None else variance / _column(backend, fitted, new, weights)
+
+
+def _column(backend: Backend, fitted: Population, new: Backend | None, name: str | None) -> Floats | float:
+    """The sigma or weight of each row. New rows without one get the fitted rows', if those all agree."""
+    assert name is not None
+    if new is None:
+        return column_values(backend, fitted, backend.schema.columns[name]).values
+    if name in new.schema.columns:
+        return column_values(
+            new, fitted.on_each(0, RowSets.of([range(new.rows)])), new.schema.columns[name]
+        ).values
+    parts, seen = stretches(fitted, 1), set[float]()
+    for part in range(len(parts)):
+        some = fitted.on_each(0, RowSets.of([parts[part]]))
+        seen |= set(np.unique(column_values(backend, some, backend.schema.columns[name]).values)[:3]) - {0}
+        if len(seen) > 1:
+            return np.nan
+    return seen.pop()

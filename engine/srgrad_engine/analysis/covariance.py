@@ -68,10 +68,9 @@ def _has_errors(loss: Loss, sandwich: bool) -> bool:
     return sandwich or loss.residual is not None or loss.formula.likelihood
 
 
-def _residual(loss: Loss) -> Head:
-    residual = loss.residual or loss.squares.residual
-    assert residual is not None
-    return residual
+def _needs_the_hessian(loss: Loss, sandwich: bool) -> bool:
+    """For a sum of squares JᵀJ stands in its place, which is the Hessian's expected value."""
+    return sandwich or (loss.formula.likelihood and loss.residual is None)
 
 
 def _triangles(backend: Backend, population: Population, head: Head) -> Floats:
@@ -100,7 +99,7 @@ def factors_of(
     sizes, owners = thetas.lengths, thetas.owners
     rows = weights.observations[population.row_set]
     free = (limits.low < thetas.values) & (thetas.values < limits.high)
-    triangles = _triangles(backend, population, _residual(loss))
+    triangles = _triangles(backend, population, loss.design)
     norms, squares = np.zeros(len(free)), np.zeros(count)
     bases.column_squares(triangles, thetas.offsets, norms, squares)
     finite = np.isfinite(squares + np.bincount(owners, np.where(free, norms, 0), count))
@@ -122,14 +121,16 @@ def factors_of(
     )
     variances = np.where(rows > ranks, squares / (rows - ranks), np.nan)
     found = Factors(np.where(finite, ranks, NO_RANK), roots, flat, scale, variances)
-    multiples_of_the_bases = np.sqrt(variances) if _has_errors(loss, sandwich) else np.nan
-    if _has_errors(loss, sandwich) and (sandwich or loss.formula.likelihood):
+    noise = np.ones(count) if loss.formula.likelihood else np.sqrt(variances)
+    multiples_of_the_bases = noise if _has_errors(loss, sandwich) else np.nan
+    if _needs_the_hessian(loss, sandwich):
         for size in np.unique(sizes).tolist():
             items = np.flatnonzero(sizes == size)
             _take_the_curvature(
                 backend, population, loss, found, items, free, precisions, multiples if sandwich else None
             )
-        multiples_of_the_bases = np.where(sandwich & (rows <= found.ranks), np.nan, 1)
+        counted = np.maximum(rows, weights.sample_sizes(loss)[population.row_set])
+        multiples_of_the_bases = np.where(sandwich & (counted <= found.ranks), np.nan, 1)
     roots.values *= np.repeat(np.where(found.ranks == NO_RANK, np.nan, multiples_of_the_bases), sizes**2)
     return found
 
@@ -154,13 +155,13 @@ def _take_the_curvature(
     entries = population.thetas.places(items).reshape(count, size)
     basis, ranks = found.roots.values[cells].reshape(count, size, size), found.ranks[items]
     free, precisions, kept = free[entries], precisions[entries], np.arange(size) < ranks[:, None]
-    products = np.where(free[:, None], sum_hessian_times(backend, some, loss.head, basis.mT), 0)
+    products = np.where(free[:, None], sum_hessian_times(backend, some, loss.informative, basis.mT), 0)
     curvature = np.where(kept[..., None], products + basis.mT * precisions[:, None], 0) @ basis
     finite = np.isfinite(curvature).all(axis=(1, 2)) & (ranks != NO_RANK)
     roots, without, lost = _inverse_roots(np.where(finite[:, None, None], curvature, 0), kept)
     roots, without = basis @ roots, found.scale[entries][..., None] * (basis @ without)
     if sandwich is not None:
-        scores = _triangles(backend, some, loss.head).reshape(count, size + 1, size + 1)[:, :-1, :-1]
+        scores = _triangles(backend, some, loss.score).reshape(count, size + 1, size + 1)[:, :-1, :-1]
         scores = _with_rows(np.where(free[:, None], scores, 0), np.sqrt(precisions * sandwich[entries]))
         roots = roots @ (scores @ roots).mT
     # The directions without curvature come first, where the basis has left `flat` empty.
@@ -242,13 +243,13 @@ def _wide(
         found = layout.answers(theta, Query(head, BY_THETA, GRAM)).reshape(-1, width, width)
         return np.where(both, found[:, :-1, :-1], 0), found[:, -1, -1].sum()
 
-    (curvature, squares), meat = products(_residual(loss)), None
+    (curvature, squares), meat = products(loss.design), None
     multiple = 1.0 if loss.formula.likelihood else 2 * squares / max(rows - free.sum(), 1)
-    by_hessian = _has_errors(loss, sandwich) and (sandwich or loss.formula.likelihood)
+    by_hessian = _needs_the_hessian(loss, sandwich)
     if by_hessian:
-        curvature = np.where(both, hessians_of_the_sum(backend, layout.on_cells(theta), loss.head), 0)
+        curvature = np.where(both, hessians_of_the_sum(backend, layout.on_cells(theta), loss.informative), 0)
     if sandwich:
-        meat = layout.whole(products(loss.head)[0])
+        meat = layout.whole(products(loss.score)[0])
         meat.setdiag(meat.diagonal() + limits.precisions * multiple**2)
     if not np.isfinite(curvature.sum() + squares):
         unknown = np.full(len(theta), np.nan)
@@ -258,9 +259,10 @@ def _wide(
             unknown,
             np.repeat(unknown, len(theta)) if len(theta) <= LISTED_ENTRIES else None,
         )
-    diagonal = limits.precisions * multiple / (1 if by_hessian else 2)
+    known_noise = by_hessian or loss.formula.likelihood
+    diagonal = limits.precisions * multiple / (1 if known_noise else 2)
     found = Bordered(layout, curvature, diagonal, free).inverse(meat, len(theta) <= LISTED_ENTRIES)
-    factor = 1.0 if by_hessian else squares / (rows - found.rank)
+    factor = 1.0 if known_noise else squares / (rows - found.rank)
     if not _has_errors(loss, sandwich) or (rows <= found.rank and not loss.formula.likelihood):
         factor = np.nan
     whole = None if found.matrix is None else factor * found.matrix.ravel()

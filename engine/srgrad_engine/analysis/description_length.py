@@ -2,8 +2,12 @@
 
 import numpy as np
 
-from srgrad_engine.arrays import Floats, Ints, Tape
+from srgrad_engine.analysis.weights import Weights
+from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, Tape
+from srgrad_engine.backends.base import SUM, Backend, Query
 from srgrad_engine.compiler.graph import bits_of, mix
+from srgrad_engine.compiler.pipeline import VALUE_ONLY
+from srgrad_engine.losses.loss import Loss
 from srgrad_engine.native.jit import FLOATS, INTS, MATRIX, inlined, kernel
 from srgrad_engine.operators.terms import CONST
 from srgrad_engine.population import Population
@@ -36,13 +40,51 @@ def _add_the_trees(tapes: Tape, offsets: Ints, table: Ints, lengths: Floats) -> 
         lengths[item] += (offsets[item + 1] - offsets[item]) * np.log(symbols)
 
 
-def description_lengths(population: Population, fisher: Floats) -> Floats:
-    """In nats: the tree, its integer constants, and the parameters that can be told from 0."""
-    tapes, offsets = population.tapes()
+@np.errstate(all="ignore")
+def description_lengths(
+    backend: Backend,
+    population: Population,
+    loss: Loss,
+    weights: Weights,
+    fitted: Flags,
+    fisher: Floats,
+    sums: Floats,
+) -> Floats:
+    """In nats: the tree, its integer constants, and the `fitted` parameters that cannot be left at 0.
+
+    `fisher` is the diagonal of the information, and `sums` are those of the loss's terms.
+    """
+    thetas, (tapes, offsets) = population.thetas, population.tapes()
     lengths = np.zeros(len(population))
     table = np.full(4 << int(np.diff(offsets).max(initial=0)).bit_length(), _EMPTY)
     _add_the_trees(tapes, offsets, table, lengths)
-    sizes = np.abs(population.thetas.values)
-    told = sizes * np.sqrt(fisher / 12) >= 1
-    of_each = 0.5 * np.log(fisher[told] / 3) + np.log(sizes[told])
-    return lengths + np.bincount(population.thetas.owners[told], of_each, len(lengths))
+    sizes = np.abs(thetas.values)
+    resolved = fitted & (sizes**2 * fisher >= 12)
+    of_each = np.where(resolved, 0.5 * np.log(fisher / 3) + np.log(sizes), 0)
+    # The curvature says nothing of a threshold's precision. It is charged for a place among the rows.
+    needed = _needed(backend, population, loss, weights, fitted & ~resolved & (sizes > 0), sums)
+    rows = weights.observations[population.row_set][thetas.owners]
+    of_each[needed] = np.log(2 * (rows + sizes))[needed]
+    return lengths + np.bincount(thetas.owners, of_each, len(lengths))
+
+
+def _needed(
+    backend: Backend, population: Population, loss: Loss, weights: Weights, unresolved: Flags, sums: Floats
+) -> Flags:
+    """The `unresolved` entries of the items that lose more by setting them to 0 than the curvature allows."""
+    thetas = population.thetas
+    counts = np.bincount(thetas.owners, unresolved, len(population))
+    items = np.flatnonzero(counts)
+    if not len(items) or not (loss.formula.likelihood or loss.residual):
+        return unresolved
+    zeroed = population.take(
+        items, Ragged(np.where(unresolved, 0, thetas.values), thetas.offsets).take(items)
+    )
+    without = backend.reduce(zeroed, Query(loss.head, VALUE_ONLY, SUM)).values
+    rise = without - sums[items]
+    if not loss.formula.likelihood:
+        rise = weights.observations[zeroed.row_set] / 2 * np.log(without / sums[items])
+    harmless = np.zeros(len(population), np.bool_)
+    # On a parabola, one unresolved entry raises the negative log-likelihood by less than 6.
+    harmless[items] = rise <= 6 * counts[items] ** 2
+    return unresolved & ~harmless[thetas.owners]

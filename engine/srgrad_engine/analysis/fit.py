@@ -30,6 +30,14 @@ class Fitted(NamedTuple):
     stops: Ints
     ranks: Ints
 
+    @classmethod
+    def unmeasured(cls, thetas: Ragged) -> "Fitted":
+        """Fits from these thetas that have not begun."""
+        iterations, evaluations, ranks = np.zeros((3, len(thetas)), np.int64)
+        losses, stops = np.full(len(thetas), np.nan), np.full(len(thetas), state.UNMEASURED)
+        starts = Ragged(thetas.values.copy(), thetas.offsets)
+        return cls(starts, Ragged.zeros(thetas.lengths), losses, iterations, evaluations, stops, ranks)
+
     def take(self, items: Ints) -> "Fitted":
         return Fitted._make(column.take(items) for column in self)
 
@@ -48,12 +56,13 @@ class Fitted(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """How to fit, and when to `stop` searching."""
+    """How to fit, when to `stop` searching, and the most `rounds` that a global search may take."""
 
     loss: Loss
     method: int
     settings: Settings
     stop: Deadline
+    rounds: int = 0
 
     def with_steps(self, most: int) -> "Plan":
         steps = min(most, self.settings.max_iterations)
@@ -103,7 +112,7 @@ def _queries(method: int, loss: Loss, sampled: bool) -> dict[int, Query]:
 
 def fit(backend: Backend, population: Population, weights: Weights, starts: Starts, plan: Plan) -> Fitted:
     """A start whose loss is unknown at the back end's deadline is UNMEASURED."""
-    (loss, method, settings, stop), rows = plan, population.row_counts
+    (loss, method, settings, stop, _), rows = plan, population.row_counts
     fits = Fits(
         method, settings, loss.formula, population.thetas, starts, rows, weights.total[population.row_set]
     )

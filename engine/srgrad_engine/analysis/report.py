@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from srgrad_engine.analysis.bases import correlate
+from srgrad_engine.analysis.bootstrap import bootstrap_intervals
 from srgrad_engine.analysis.covariance import NO_RANK, Covariances, covariances, uses_sandwich
 from srgrad_engine.analysis.curvature import hessian_diagonals
 from srgrad_engine.analysis.description_length import description_lengths
 from srgrad_engine.analysis.evaluate import evaluate, penalties
-from srgrad_engine.analysis.intervals import bootstrap_intervals, profile_intervals
+from srgrad_engine.analysis.goodness import Goodness, goodness_of_fit, quantiles
+from srgrad_engine.analysis.profile import profile_intervals
 from srgrad_engine.analysis.weights import Weights
 from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
 from srgrad_engine.backends.base import SUM, Backend, Query
@@ -18,10 +19,8 @@ from srgrad_engine.compiler.pipeline import VALUE_ONLY
 from srgrad_engine.compiler.tree import LEVEL
 from srgrad_engine.fitting import state
 from srgrad_engine.fitting.fits import Limits
-from srgrad_engine.losses.loss import Head, Loss
+from srgrad_engine.losses.loss import Loss
 from srgrad_engine.losses.reduction import PROFILE, finish_each
-from srgrad_engine.operators.templates import tape_of
-from srgrad_engine.operators.terms import VAR, leaf, op
 from srgrad_engine.population import Population
 
 
@@ -51,6 +50,7 @@ class Reports(NamedTuple):
     """
 
     finite: Flags
+    loss_name: str
     loss: Floats
     metrics: Metrics
     log_likelihood: Floats
@@ -58,6 +58,7 @@ class Reports(NamedTuple):
     bic: Floats
     mdl: Floats
     rank: Ints
+    goodness: Goodness
     standard_errors: Ragged
     covariance: Ragged
     correlation: Ragged
@@ -70,27 +71,31 @@ def report(
     backend: Backend, population: Population, loss: Loss, weights: Weights, limits: Limits, asked: Uncertainty
 ) -> Reports:
     """An entry on a bound is held there, and one whose bounds are equal was never fitted."""
-    thetas, rows = population.thetas, weights.observations[population.row_set]
+    thetas, rows = population.thetas, weights.sample_sizes(loss)[population.row_set]
     fitted = population.used(loss.head) & (limits.low < limits.high)
     sums, fisher = _sums_and_fisher(backend, population, loss, weights)
     values = _reduced(sums[loss.head.key], loss.formula.reduction, population, weights)
     found = covariances(backend, population, loss, weights, limits, uses_sandwich(loss, asked.sandwich))
     nll = values if loss.formula.likelihood else np.full(len(population), np.nan)
     if loss.residual and not loss.formula.likelihood:
-        nll, fisher = _at_the_best_variance(backend, population, weights, sums[loss.head.key], fisher)
+        nll, fisher = _at_the_best_variance(backend, population, loss, weights, sums[loss.head.key], fisher)
+    goodness = goodness_of_fit(backend, population, loss, weights, limits, found.ranks, sums)
     errors = Ragged(np.sqrt(found.variances), thetas.offsets)
     count = np.bincount(thetas.owners, fitted, len(population))
-    intervals = _intervals(backend, population, loss, weights, limits, found, asked)
+    intervals = _intervals(backend, population, loss, weights, limits, found, goodness.dof, asked)
     unended = np.isnan(intervals).any(axis=1) & (found.doubts == 0)
     return Reports(
         finite=np.isfinite(values) & (found.ranks != NO_RANK),
+        loss_name=loss.name,
         loss=values + penalties(thetas, limits),
         metrics=_metrics(backend, population, loss, weights, sums),
         log_likelihood=-nll,
         aic=2 * nll + 2 * count,
         bic=2 * nll + count * np.log(rows),
-        mdl=nll + description_lengths(population, np.where(fitted, fisher, 0)),
+        mdl=nll
+        + description_lengths(backend, population, loss, weights, fitted, fisher, sums[loss.head.key]),
         rank=found.ranks,
+        goodness=goodness,
         standard_errors=errors,
         covariance=found.matrices,
         correlation=_correlations(found.matrices, errors),
@@ -112,14 +117,13 @@ def _intervals(
     weights: Weights,
     limits: Limits,
     found: Covariances,
+    freedoms: Floats,
     asked: Uncertainty,
 ) -> Floats:
     """A row for each entry of the thetas."""
     thetas, errors = population.thetas, np.sqrt(found.variances)
-    freedoms = weights.observations[population.row_set] - np.maximum(found.ranks, 0)
     if asked.method == "wald":
-        distinct, which = np.unique(freedoms, return_inverse=True)
-        reach = errors * stdtrit(distinct, (1 + asked.confidence) / 2)[which][thetas.owners]
+        reach = errors * quantiles(loss, freedoms, asked.confidence)[thetas.owners]
         return np.column_stack([thetas.values - reach, thetas.values + reach])
     intervals = np.full((len(errors), 2), np.nan)
     wanted = np.isin(found.doubts, (0, state.AT_BOUND, state.NOT_SMOOTH))
@@ -139,20 +143,22 @@ def _intervals(
 def _sums_and_fisher(
     backend: Backend, population: Population, loss: Loss, weights: Weights
 ) -> tuple[dict[bytes, Floats], Floats]:
-    """The sums of the loss and the metrics by their heads' keys, and the observed information's diagonal.
+    """The sums of the loss, metrics and deviances by their heads' keys, and the information's diagonal.
 
     For least squares that is at the best variance. A loss that gives no likelihood has none.
     """
-    beside = [metric.head for metric in loss.metrics.values() if metric.head.key != loss.head.key]
+    curved = loss.informative
+    wanted = [loss.head, *(metric.head for metric in loss.metrics.values()), *loss.deviances]
+    beside = [head for head in wanted if head.key != curved.key]
     fisher, totals = (
         np.zeros(len(population.thetas.values)),
         np.full((len(population), len(beside) + 1), np.nan),
     )
     if loss.formula.likelihood or loss.residual:
         reduction = loss.formula.reduction if loss.formula.likelihood else PROFILE
-        fisher, totals = hessian_diagonals(backend, population, loss.head, reduction, weights, beside)
+        fisher, totals = hessian_diagonals(backend, population, curved, reduction, weights, beside)
     sums = {}
-    for head, column in zip([*beside, loss.head], totals.T, strict=True):
+    for head, column in zip([*beside, curved], totals.T, strict=True):
         if len(items := np.flatnonzero(np.isnan(column))):
             column[items] = backend.reduce(population.take(items), Query(head, VALUE_ONLY, SUM)).values
         sums[head.key] = column
@@ -175,24 +181,22 @@ def _levels(population: Population) -> tuple[Population, Ints]:
 
 
 def _at_the_best_variance(
-    backend: Backend, population: Population, weights: Weights, squares: Floats, fisher: Floats
+    backend: Backend, population: Population, loss: Loss, weights: Weights, squares: Floats, fisher: Floats
 ) -> tuple[Floats, Floats]:
-    """The negative log-likelihood of normal residuals of unknown variance, and its Hessian's diagonal."""
+    """The negative log-likelihood of the targets, if the residuals are normal with an unknown variance.
+
+    Also gives its Hessian's diagonal.
+    """
     nll = _reduced(squares, PROFILE, population, weights)
-    if backend.schema.weights is None:
+    if loss.log_precision is None:
         return nll, fisher
+    levels, which = _levels(population)
+    logs = backend.reduce(levels, Query(loss.log_precision, VALUE_ONLY, SUM)).values[which]
     # The loss counts a weight as so many rows. Here, as in the covariance, it is a relative
     # precision, so that its scale cannot change which model ranks first.
-    weight = leaf(VAR, backend.schema.columns[backend.schema.weights])
-    levels, which = _levels(population)
-    logs = backend.reduce(
-        levels, Query(Head(tape_of(op.where(weight > 0, op.log(weight), 0))), VALUE_ONLY, SUM)
-    )
     rows = weights.observations[population.row_set]
     share = rows / weights.total[population.row_set]
-    return share * nll - (rows * np.log(share) + logs.values[which]) / 2, share[
-        population.thetas.owners
-    ] * fisher
+    return share * nll - rows * np.log(share) / 2 - logs, share[population.thetas.owners] * fisher
 
 
 def _metrics(

@@ -32,10 +32,12 @@ _WORDS = 1 << 22
 _FIRST_STEPS, _FURTHER_STEPS = 5, 40
 _TAKEN_FURTHER, _PARENTS, _FINALISTS = 10, 4, 3
 # The rounds without a gain that end the search, if the residuals look like noise and if they do not.
-_PATIENCE, _LONG_PATIENCE, _MOST_ROUNDS = 2, 10, 30
+_PATIENCE, _LONG_PATIENCE = 2, 10
+MOST_ROUNDS = 30
 # Losses within this share of each other count as the same optimum.
 _SAME = 1e-5
-USUAL_PASSES = 15_000
+# Few searches take more rounds than this. Each takes about so many passes, and seconds of Python's own work.
+USUAL_ROUNDS, PASSES_A_ROUND, SECONDS_A_ROUND = 8, 2000, 0.002
 
 
 class _Pool(NamedTuple):
@@ -170,7 +172,7 @@ class _Rounds:
     def run(self, guessed: Flags) -> None:
         target = self._sample.target
         residuals, idle = target - np.median(target), 0
-        for number in range(_MOST_ROUNDS):
+        for number in range(self._first_plan.rounds):
             before = self._pool.losses[:1]
             self._descend(self._draw(residuals, guessed, number == 0))
             least = self._pool.losses[:1]

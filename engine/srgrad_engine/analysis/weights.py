@@ -17,6 +17,10 @@ class Weights(NamedTuple):
     total: Floats
     observations: Ints
 
+    def sample_sizes(self, loss: Loss) -> Floats:
+        """A likelihood counts a row as often as its weight says. Any other loss counts it once."""
+        return self.total if loss.formula.likelihood else self.observations.astype(np.float64)
+
 
 def weigh(backend: Backend, rows: RowSets, loss: Loss | None) -> tuple[Weights, dict[int, Refusal]]:
     """Also gives, by their numbers, why the loss cannot be taken on some of the sets."""

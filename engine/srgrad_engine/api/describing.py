@@ -12,14 +12,14 @@ from srgrad_engine.analysis.covariance import LISTED_ENTRIES
 from srgrad_engine.analysis.derivatives import DERIVATIVES, FEATURES, PARAMETERS, ROWS, Subject
 from srgrad_engine.analysis.explain import Cause, explain
 from srgrad_engine.analysis.report import Reports, Uncertainty, report
-from srgrad_engine.api.work import Work, total_rows, work_of, written_sizes
+from srgrad_engine.api.work import Work, places_of, total_rows, work_of, written_sizes
 from srgrad_engine.arrays import Floats, Ragged
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.labelled import LabelledBackend
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.table import Table
-from srgrad_engine.errors import InvalidRequest
+from srgrad_engine.errors import InvalidRequest, InvalidTheta, detached
 from srgrad_engine.losses.loss import MODEL, Loss
 from srgrad_engine.population import Population
 from srgrad_engine.validation import Batch, Items, validate
@@ -30,11 +30,14 @@ _USUAL_STEPS, _USUAL_REFITS = 8, 6
 
 
 class Predicted(NamedTuple):
-    """Each item's value on each of its rows, with their targets and causes if those were asked for."""
+    """Each item's value on each of its rows, and what else was asked for.
+
+    `observed` has the rows' targets, and any weights and sigma, by those names.
+    """
 
     predictions: Ragged
     finite: list[bool]
-    targets: Ragged | None
+    observed: dict[str, Ragged]
     causes: dict[int, Cause]
 
 
@@ -43,10 +46,15 @@ def _predicted(backend: Backend, population: Population, targets: bool, explaine
     faulty = set(
         (np.searchsorted(values.offsets, np.flatnonzero(~np.isfinite(values.values)), "right") - 1).tolist()
     )
+    roles = {"targets": schema.target, "weights": schema.weights, "sigma": schema.sigma} if targets else {}
     return Predicted(
         values,
         [item not in faulty for item in range(len(population))],
-        predict.column_values(backend, population, schema.columns[schema.target]) if targets else None,
+        {
+            role: predict.column_values(backend, population, schema.columns[name])
+            for role, name in roles.items()
+            if name
+        },
         {item: explain(backend, population, item, MODEL, False) for item in (faulty if explained else ())},
     )
 
@@ -57,7 +65,7 @@ def predictions(items: Items, targets: bool, explained: bool) -> Work[Predicted]
 
     batch = validate(items, None)
     passes = cost.EXPLAINING_PASSES if explained else cost.VALUE_PASSES
-    return work_of(batch, None, passes, total_rows(batch) * (1 + targets), answer)
+    return work_of(batch, None, passes, total_rows(batch) * (1 + 3 * targets), answer)
 
 
 class Banded(NamedTuple):
@@ -73,30 +81,24 @@ def banded_predictions(
     """The items' rows are those that they were fitted to, and are predicted unless there is a `new` table."""
 
     def answer(backend: Backend, wave: Wave) -> tuple[Wave, Banded]:
-        fitted, limits = wave.population, wave.limits(batch)
-        elsewhere, shown = None, fitted
+        limits, elsewhere = wave.limits(batch), LabelledBackend(backend.on_table(new)) if new else None
+        found: dict[int, Bands] = {}
+        for item in np.arange(len(wave.positions))[:, None]:
+            one, own = wave.population.take(item), limits.take(wave.population.thetas.places(item))
+            try:
+                found[item[0]] = bands(backend, one, loss, wave.weights, own, confidence, elsewhere)
+            except InvalidTheta as refusal:
+                batch.refusals[batch.places[wave.positions[item[0]]]] = detached(refusal)
+        wave = wave.take(np.fromiter(found, np.int64))
+        shown = wave.population
         if new:
-            elsewhere = LabelledBackend(backend.on_table(new))
-            shown = Population(fitted.trees, fitted.thetas, RowSets.of([range(new.rows)]), 0 * fitted.row_set)
-        found = [
-            bands(
-                backend,
-                fitted.take(item),
-                loss,
-                wave.weights,
-                limits.take(fitted.thetas.places(item)),
-                confidence,
-                elsewhere,
-            )
-            for item in np.arange(len(fitted))[:, None]
-        ]
-        return wave, Banded(_predicted(elsewhere or backend, shown, targets, explained), found)
+            shown = Population(shown.trees, shown.thetas, RowSets.of([range(new.rows)]), 0 * shown.row_set)
+        return wave, Banded(_predicted(elsewhere or backend, shown, targets, explained), list(found.values()))
 
     batch = validate(items, loss, dense_for="bands")
     rows = new.rows * len(batch.trees) if new else total_rows(batch)
-    return work_of(
-        batch, loss, report_size(batch, Uncertainty(confidence))[0], rows * (5 + targets), answer, True
-    )
+    passes = report_size(batch, Uncertainty(confidence))[0] + cost.fit_passes(_USUAL_STEPS, 1)
+    return work_of(batch, loss, passes, rows * (5 + 3 * targets), answer, True)
 
 
 def report_size(batch: Batch, asked: Uncertainty) -> tuple[int, int]:
@@ -110,7 +112,7 @@ def report_size(batch: Batch, asked: Uncertainty) -> tuple[int, int]:
         for tree, size in zip(batch.trees, sizes, strict=True)
         if not tree.spread or size <= LISTED_ENTRIES
     )
-    return passes, sum([2 * size**2 for size in listed]) + 4 * sum(sizes) + 12 * len(sizes)
+    return passes, sum([2 * size**2 for size in listed]) + 4 * sum(sizes) + 16 * len(sizes)
 
 
 class Reported(NamedTuple):
@@ -124,7 +126,7 @@ class Reported(NamedTuple):
 def reports(items: Items, loss: Loss, asked: Uncertainty) -> Work[Reported]:
     def answer(backend: Backend, wave: Wave) -> tuple[Wave, Reported]:
         found = report(backend, wave.population, loss, wave.weights, wave.limits(batch), asked)
-        return wave, Reported(wave.population, found, [batch.places[at] for at in wave.positions])
+        return wave, Reported(wave.population, found, places_of(batch, wave))
 
     if asked.method == "profile" and not (loss.residual or loss.formula.likelihood):
         raise InvalidRequest(

@@ -11,7 +11,7 @@ from srgrad_engine.analysis.evaluate import Evaluations, evaluate, with_priors
 from srgrad_engine.analysis.explain import Cause, explain
 from srgrad_engine.analysis.scale import best_scaled
 from srgrad_engine.analysis.weights import Weights
-from srgrad_engine.api.work import Work, work_of
+from srgrad_engine.api.work import Work, places_of, work_of
 from srgrad_engine.arrays import Ragged
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
@@ -24,12 +24,16 @@ from srgrad_engine.waves import Wave
 
 
 class Evaluated(NamedTuple):
-    """Evaluations of `trees` at `thetas` and, by item, why some are not finite, if that was asked."""
+    """Evaluations of `trees` at `thetas` and, by item, why some are not finite, if that was asked.
+
+    `places` are the items' in the request.
+    """
 
     evaluations: Evaluations
     trees: Sequence[Tree]
     thetas: Ragged
     causes: dict[int, Cause]
+    places: Sequence[int] = ()
 
 
 def evaluated(
@@ -68,7 +72,7 @@ class _Objectives:
 
         def run(backend: Backend) -> Iterator[tuple[Sequence[int], Evaluated]]:
             found = evaluate(backend, population.at(given), self.loss, weights, self.gradient)
-            yield places, Evaluated(found, population.trees, given, {})
+            yield places, Evaluated(found, population.trees, given, {}, places)
 
         return Work(*self.size, {}, run)
 
@@ -81,13 +85,14 @@ def evaluations(
             wave.population.kept, objectives.wave = {}, wave
         population = best_scaled(backend, wave.population, loss, wave.weights) if scale else wave.population
         limits = wave.limits(batch) if batch.boxes else None
-        return wave, evaluated(backend, population, loss, wave.weights, limits, gradient, explained, float32)
+        found = evaluated(backend, population, loss, wave.weights, limits, gradient, explained, float32)
+        return wave, found._replace(places=places_of(batch, wave))
 
     batch = validate(items, loss, scale=scale)
     passes = cost.EXPLAINING_PASSES if explained else cost.GRADIENT_PASSES if gradient else cost.VALUE_PASSES
     if scale:
         passes += cost.fit_passes(20 * loss.formula.curved, 1)
-    numbers = len(batch.trees) + gradient * len(batch.thetas.values)
+    numbers = len(batch.trees) + gradient * len(batch.thetas.values) * (2 if batch.cells else 1)
     plain = not (explained or scale or float32 or batch.boxes or batch.cells)
     objectives = _Objectives(loss, gradient)
     work = work_of(batch, loss, passes, numbers, answer, scale)

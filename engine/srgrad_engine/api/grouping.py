@@ -7,6 +7,7 @@ import numpy as np
 
 from srgrad_engine.analysis.covariance import covariances, uses_sandwich
 from srgrad_engine.analysis.fit import Fitted, Plan, method_for, roles_of
+from srgrad_engine.analysis.goodness import Goodness, goodness_of_fit
 from srgrad_engine.analysis.groups import fit_each, search_each
 from srgrad_engine.analysis.scale import best_scaled
 from srgrad_engine.analysis.solve import solve, solve_globally
@@ -44,6 +45,13 @@ class Grouping(NamedTuple):
     standard_errors: bool
 
 
+class Errors(NamedTuple):
+    """A wave's standard errors, laid out as its thetas are, and how well each of its groups is fitted."""
+
+    standard_errors: Floats
+    goodness: Goodness
+
+
 class GroupFits(NamedTuple):
     """The `waves` of fits, each with its standard errors. A group's place is among the labels asked for.
 
@@ -53,7 +61,7 @@ class GroupFits(NamedTuple):
     tree: Tree
     size: int
     rows: Ints
-    waves: list[tuple[Fits, Floats | None]]
+    waves: list[tuple[Fits, Errors | None]]
     refusals: dict[int, Refusal]
 
 
@@ -98,12 +106,8 @@ def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping
 
     def run(backend: Backend) -> Iterator[tuple[Sequence[int], GroupFits]]:
         backend = LabelledBackend(backend) if tree.spread else backend
-        yield (
-            [0],
-            _Groups(batch, loss, options, grouping, own).fit(
-                backend, Plan(loss, method, options.settings, backend.deadline)
-            ),
-        )
+        plan = Plan(loss, method, options.settings, backend.deadline, options.rounds_for(bool(batch.guessed)))
+        yield [0], _Groups(batch, loss, options, grouping, own).fit(backend, plan)
 
     (passes, numbers), rows = options.size(batch), len(batch.split.rows)
     numbers = count * (numbers + 4 + (grouping.standard_errors - 1) * len(batch.thetas[0]))
@@ -139,7 +143,7 @@ class _Groups:
         return RowSets(spans, cells.rows.numbers)
 
     def fit(self, backend: Backend, plan: Plan) -> GroupFits:
-        backend, later = self._options.backends(backend)
+        backend, later = self._options.backends(backend, plan.stop)
         rows, held_out = self._batch.split
         sets = self._sets(backend, rows)
         count = len(self._grouping.labels)
@@ -201,7 +205,7 @@ class _Groups:
     def _fitted(self, backend: Backend, wave: Wave, starts: Starts, plan: Plan) -> Fitted:
         guessed, population = self._batch.guessed.get(0, []), wave.population
         work = backend, population, wave.weights, starts
-        if not self._options.is_global(bool(guessed)):
+        if not plan.rounds:
             return solve(*work, plan) if population.labelled else fit_each(*work, plan)
         if population.labelled:
             return solve_globally(*work, [guessed] * len(population), plan)
@@ -209,10 +213,9 @@ class _Groups:
             *work, np.isin(np.arange(len(self._theta)), guessed), plan, self._options.search == "global"
         )
 
-    def _errors(self, backend: Backend, wave: Wave, limits: Limits) -> Floats | None:
+    def _errors(self, backend: Backend, wave: Wave, limits: Limits) -> Errors | None:
         if not self._grouping.standard_errors:
             return None
-        sandwich = uses_sandwich(self._loss, False)
-        return np.sqrt(
-            covariances(backend, wave.population, self._loss, wave.weights, limits, sandwich).variances
-        )
+        problem = backend, wave.population, self._loss, wave.weights, limits
+        found = covariances(*problem, uses_sandwich(self._loss, False))
+        return Errors(np.sqrt(found.variances), goodness_of_fit(*problem, found.ranks))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Generic, TypeVar
 
 from srgrad_engine.backends import cost
@@ -35,6 +36,23 @@ class Work(Generic[Result]):
     """Once it has run, may give the same work at other thetas of the same lengths, with no more to check."""
 
 
+def each_wave(
+    backend: Backend, batch: Batch, loss: Loss | None, matrices: bool
+) -> Iterator[tuple[Backend, Wave]]:
+    """The batch's waves, each with the back end that can run it."""
+    backend = LabelledBackend(backend) if batch.cells else backend
+    return zip(repeat(backend), waves(backend, batch, loss, matrices))
+
+
+def places_of(batch: Batch, wave: Wave) -> list[int]:
+    """Where the wave's items stand in the request."""
+    return (
+        batch.places
+        if len(wave.positions) == len(batch.places)
+        else [batch.places[at] for at in wave.positions]
+    )
+
+
 def work_of(
     batch: Batch,
     loss: Loss | None,
@@ -46,11 +64,9 @@ def work_of(
     """`answer` gives the results of a wave, and which of its items they belong to."""
 
     def run(backend: Backend) -> Iterator[tuple[Sequence[int], Result]]:
-        backend = LabelledBackend(backend) if batch.cells else backend
-        for whole in waves(backend, batch, loss, matrices):
-            wave, results = answer(backend, whole)
-            everything = len(wave.positions) == len(batch.places)
-            yield batch.places if everything else [batch.places[at] for at in wave.positions], results
+        for holder, whole in each_wave(backend, batch, loss, matrices):
+            wave, results = answer(holder, whole)
+            yield places_of(batch, wave), results
 
     counts, listed = _row_counts(batch), listed_count(batch.split.rows)
     at_once = listed + listed_count(batch.split.held_out or ())

@@ -155,7 +155,7 @@ class Fits:
             "reduction": loss.reduction,
             "kinks": loss.kinks,
             "likelihood": loss.likelihood,
-            "has_priors": has_priors,
+            "has_priors": has_priors and np.bincount(thetas.owners, starts.precisions, len(sizes)) > 0,
             "size": sizes,
             "rows": rows,
             "weight": weights,

@@ -1,6 +1,6 @@
 """A loss bound to the columns of one dataset, as tapes for the compiler."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from hashlib import blake2b
@@ -16,11 +16,13 @@ from srgrad_engine.losses.table import LOSSES, POSITIVE, PREDICTION, Domain, For
 from srgrad_engine.operators.table import CODES
 from srgrad_engine.operators.templates import tape_of
 from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR, Term, leaf, op
-from srgrad_engine.parsing.vocabulary import ExpressionLimits, Leaf, Vocabulary, nearest
+from srgrad_engine.parsing.context import Summary
+from srgrad_engine.parsing.vocabulary import ExpressionLimits, Functions, Leaf, Vocabulary, nearest
 
 _KINKED = [CODES[name] for name in ("abs", "relu", "min", "max", "fmin", "fmax", "where")]
 _TERM = leaf(HOLE, 1)
 _LARGE_MODEL = 1 << 30
+_NO_TARGET = 1e308
 
 
 class Head:
@@ -66,18 +68,51 @@ class Loss:
         self.domains: tuple[tuple[str, Domain], ...] = (
             ((schema.target, formula.domain),) if formula.domain else ()
         )
-        weight = _column(schema, schema.weights)
-        # `where` and not a product, so that a row of weight 0 may be undefined.
-        term = formula.term if weight is None else op.where(weight > 0, weight * formula.term, 0)
+        self._weight = _column(schema, schema.weights)
+        self.head = self.weighted(formula.term)
+        self.residual = self.weighted(formula.residual, root=True) if formula.residual else None
+
+    def weighted(self, term: Term, root: bool = False) -> Head:
+        """The term times the row's weight, or times the weight's `root`."""
+        if (weight := self._weight) is not None:
+            # `where` and not a product, so that a row of weight 0 may be undefined.
+            term = op.where(weight > 0, (op.sqrt(weight) if root else weight) * term, 0)
         tape = tape_of(term)
-        if custom is not None:
-            [at] = np.flatnonzero((tape == (HOLE, _TERM.payload)).all(axis=1))
-            tape = np.concatenate([tape[:at], custom.tape, tape[at + 1 :]])
-        self.head = Head(tape)
-        self.residual: Head | None = None
-        if (residual := formula.residual) is not None:
-            weighted = residual if weight is None else op.where(weight > 0, op.sqrt(weight) * residual, 0)
-            self.residual = Head(tape_of(weighted))
+        for at in np.flatnonzero((tape == (HOLE, _TERM.payload)).all(axis=1))[::-1]:
+            assert self._custom is not None
+            tape = np.concatenate([tape[:at], self._custom.tape, tape[at + 1 :]])
+        return Head(tape)
+
+    def _unless_certain(self, term: Term) -> Term:
+        return term if self.formula.certain is None else op.where(self.formula.certain, 0, term)
+
+    @cached_property
+    def informative(self) -> Head:
+        """The head on the rows that carry information, whose second derivatives the others cannot spoil."""
+        return self.weighted(self._unless_certain(self.formula.term))
+
+    @cached_property
+    def score(self) -> Head:
+        """Its derivatives' products add up to the gradient's variance. A likelihood's weights are counts."""
+        return self.weighted(self._unless_certain(self.formula.term), root=self.formula.likelihood)
+
+    @cached_property
+    def design(self) -> Head:
+        """A residual whose Jacobian has the rank of the model's on the rows that carry information."""
+        return self.residual or self.weighted(self._unless_certain(_row(self.schema).r), root=True)
+
+    @cached_property
+    def deviances(self) -> list[Head]:
+        """The formula's `deviance` and `mean_deviance`, as far as it has them."""
+        return [self.weighted(term) for term in (self.formula.deviance, self.formula.mean_deviance) if term]
+
+    @cached_property
+    def log_precision(self) -> Head | None:
+        """Of least squares: the log of the weighted residual's slope by the target, unless that is 0."""
+        weight, term = self._weight, self.formula.log_jacobian
+        if weight is not None:
+            term = op.where(weight > 0, 0.5 * op.log(weight) + (term or 0), 0)
+        return Head(tape_of(term)) if term else None
 
     @property
     def reads_theta(self) -> bool:
@@ -143,22 +178,42 @@ def _row(schema: Schema) -> Row:
     return Row(leaf(VAR, schema.columns[schema.target]), _column(schema, schema.sigma))
 
 
+def default_loss(schema: Schema) -> str:
+    """The name of the loss of a request that names none."""
+    return "mse" if schema.sigma is None else "gaussian"
+
+
+def default_floor(schema: Schema, summarise: Callable[[Tree], Summary]) -> float:
+    """Of `log10`: ten decades below the smallest target other than 0, so that it follows the data's unit."""
+    y = _row(schema).y
+    least = summarise(Tree.of(tape_of(op.where(op.eq(y, 0), _NO_TARGET, abs(y))))).least
+    return max(1e-10 * (1 if least == _NO_TARGET else least), 1e-300)
+
+
 def named_loss(schema: Schema, name: str, **options: float | str) -> Loss:
     if name == "roxy":
         return _roxy(schema, str(options["x_sigma"]))
     return Loss(name, schema, LOSSES[name](_row(schema), **options))
 
 
-def loss_vocabulary(schema: Schema, limits: ExpressionLimits, parameters: Sequence[str]) -> Vocabulary:
+def loss_vocabulary(
+    schema: Schema, limits: ExpressionLimits, parameters: Sequence[str], functions: Functions | None
+) -> Vocabulary:
     """The names that a custom loss may use."""
     keywords: dict[str, Leaf] = {"prediction": (HOLE, 0), "target": (VAR, schema.columns[schema.target])}
     if schema.sigma is not None:
         keywords["sigma"] = VAR, schema.columns[schema.sigma]
     keywords |= {f"loss.{name}": meaning for name, meaning in keywords.items()}
-    return Vocabulary(schema, limits, parameters=parameters, keywords=keywords)
+    return Vocabulary(schema, limits, parameters=parameters, keywords=keywords, functions=functions)
 
 
 def custom_loss(schema: Schema, term: Tree, reduction: str, likelihood: bool) -> Loss:
     kinks = bool(np.isin(term.tape[:, 0], _KINKED).any())
-    formula = Formula(_TERM, MEAN if reduction == "mean" else TOTAL, likelihood=likelihood, kinks=kinks)
+    formula = Formula(
+        _TERM,
+        MEAN if reduction == "mean" else TOTAL,
+        likelihood=likelihood,
+        kinks=kinks,
+        certain=op.eq(abs(PREDICTION), np.inf),
+    )
     return Loss("custom", schema, formula, term)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 from srgrad_engine.losses.reduction import MEAN, PROFILE, ROOT_MEAN, TOTAL
-from srgrad_engine.operators.terms import HOLE, Term, leaf, op
+from srgrad_engine.operators.terms import HOLE, Term, as_term, leaf, op
 
 PREDICTION = leaf(HOLE, 0)
 _LN_2PI, _LN_10 = math.log(2 * math.pi), math.log(10)
@@ -39,8 +40,13 @@ class Formula:
     """A loss as mathematics: the term of one row, and how the terms are reduced.
 
     It has a `residual` if it grows with the sum of its squares, and `kinks` where it has no slope.
-    `mean` is what the model expects the target to be. A `curved` residual is not linear in the prediction.
-    `stand_in` is a residual whose least squares lie near the loss's optimum, if y − f is not one.
+    `mean` is what the model expects the target to be. A `curved` residual is not linear in the prediction,
+    and `log_jacobian` is the logarithm of its slope by the target. `stand_in` is a residual whose least
+    squares lie near the loss's optimum, if y − f is not one.
+
+    A row that is `certain` adds nothing to the loss or its derivatives, though the model's own may be
+    infinite there. Where the noise is known, `deviance` is a row's share of χ². Its expected value is
+    `mean_deviance`, if that is not 1.
     """
 
     term: Term
@@ -52,11 +58,17 @@ class Formula:
     mean: Term = PREDICTION
     curved: bool = False
     stand_in: Term | None = None
+    log_jacobian: Term | None = None
+    certain: Term | None = None
+    deviance: Term | None = None
+    mean_deviance: Term | None = None
 
 
 BINARY = Domain("0 or 1", 0, 1, whole=True)
 COUNT = Domain("a count (0, 1, 2, ...)", 0, math.inf, whole=True)
 POSITIVE = Domain("positive", math.ulp(0), math.inf)
+# A probability below e to this power is taken for 0. The square of its reciprocal is still finite.
+_NEGLIGIBLE = -230
 
 
 def _squares(residual: Term, reduction: int) -> Formula:
@@ -86,30 +98,65 @@ def _relative(row: Row) -> Term:
     return row.r / (abs(row.y) + 1e-8)
 
 
-def _log10(row: Row) -> Formula:
+def _log10(row: Row, floor: float = 1e-5) -> Formula:
+    """Values below the `floor` in size count as about equal."""
     # z + sqrt(z² + c²) = c·exp(asinh(z/c)), which does not cancel for z < 0.
-    residual = (op.asinh(1e5 * row.y) - op.asinh(1e5 * row.f)) * (1 / _LN_10)
-    return Formula(op.square(residual), MEAN, residual, curved=True, stand_in=_relative(row))
+    residual = (op.asinh(1 / floor * row.y) - op.asinh(1 / floor * row.f)) * (1 / _LN_10)
+    stand_in, log_jacobian = row.r / (abs(row.y) + floor), -op.log(_LN_10 * op.hypot(row.y, floor))
+    return Formula(
+        op.square(residual), MEAN, residual, curved=True, stand_in=stand_in, log_jacobian=log_jacobian
+    )
 
 
 def _gaussian(row: Row) -> Formula:
     if row.sigma is None:
         return _squares(row.r, PROFILE)
     z = row.r / row.sigma
-    return Formula(0.5 * op.square(z) + (op.log(row.sigma) + _LN_2PI / 2), TOTAL, z, likelihood=True)
+    term = 0.5 * op.square(z) + (op.log(row.sigma) + _LN_2PI / 2)
+    return Formula(term, TOTAL, z, likelihood=True, deviance=op.square(z))
 
 
 def _bernoulli(row: Row) -> Formula:
     # For y in {0, 1} this is softplus(f) − y·f, without its cancellation at a confident right answer.
-    term = op.softplus((1 - 2 * row.y) * row.f)
-    mean, stand_in = op.sigmoid(row.f), 4 * row.y - 2 - row.f
-    return Formula(term, TOTAL, domain=BINARY, likelihood=True, mean=mean, stand_in=stand_in)
+    against = (1 - 2 * row.y) * row.f
+    return Formula(
+        op.softplus(against),
+        TOTAL,
+        domain=BINARY,
+        likelihood=True,
+        mean=op.sigmoid(row.f),
+        stand_in=4 * row.y - 2 - row.f,
+        certain=against < _NEGLIGIBLE,
+    )
 
 
 def _poisson(row: Row) -> Formula:
-    term = op.exp(row.f) - op.chain(row.y, row.f) + op.lgamma(row.y + 1)
-    stand_in = op.sqrt(row.y + 0.5) * (op.log(row.y + 0.5) - row.f)
-    return Formula(term, TOTAL, domain=COUNT, likelihood=True, mean=op.exp(row.f), stand_in=stand_in)
+    mean, excess = op.exp(row.f), row.f - op.log(row.y)
+    return Formula(
+        mean - op.chain(row.y, row.f) + op.lgamma(row.y + 1),
+        TOTAL,
+        domain=COUNT,
+        likelihood=True,
+        mean=mean,
+        stand_in=op.sqrt(row.y + 0.5) * (op.log(row.y + 0.5) - row.f),
+        certain=op.eq(row.y, 0) * (row.f < _NEGLIGIBLE),
+        deviance=2 * op.where(row.y > 0, row.y * (op.expm1(excess) - excess), mean),
+        mean_deviance=_mean_poisson_deviance(row.f),
+    )
+
+
+def _mean_poisson_deviance(log_mean: Term) -> Term:
+    """2(E[y ln y] − μ ln μ), to four digits: a sum over the counts below μ = 8, and a series in 1/μ above."""
+    mean = op.exp(log_mean)
+
+    def polynomial(x: Term, rising: list[float]) -> Term:
+        return reduce(lambda total, coefficient: total * x + coefficient, rising[::-1], as_term(0))
+
+    y_log_y = op.exp(-mean) * polynomial(
+        mean, [0, *(k * math.log(k) / math.factorial(k) for k in range(1, 27))]
+    )
+    asymptotic = polynomial(op.recip(mean), [1, 1 / 6, 1 / 6, 19 / 60, 9 / 10])
+    return op.where(mean < 8, 2 * (y_log_y - op.chain(mean, log_mean)), asymptotic)
 
 
 def roxy(row: Row, x: Term, x_sigma: Term, scatter: Term, mean: Term, width: Term) -> Formula:

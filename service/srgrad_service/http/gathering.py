@@ -23,7 +23,7 @@ class Gatherer:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._waiting: dict[tuple[str, str, bool], list[_Waiting]] | None = None
+        self._waiting: dict[tuple[str, str | None, bool], list[_Waiting]] | None = None
 
     def join(self, dataset: str, request: EvaluateRequest, size: int) -> asyncio.Future[bytes | None] | None:
         """The reply to come. None, now or then, says that the request must be answered on its own."""
@@ -31,7 +31,7 @@ class Gatherer:
             self._waiting = {}
             asyncio.get_running_loop().call_soon(self._end_turn)
             return None
-        if not isinstance(request.loss, str) or not request.model_fields_set <= _PLAIN_FIELDS:
+        if not isinstance(request.loss, str | None) or not request.model_fields_set <= _PLAIN_FIELDS:
             return None
         item = {"tree": request.tree, "expression": request.expression, "theta": request.theta}
         reply = asyncio.get_running_loop().create_future()

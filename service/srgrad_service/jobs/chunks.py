@@ -8,6 +8,7 @@ from typing import Any
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded, Refusal, TooLarge
+from srgrad_engine.losses.loss import default_loss
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.decoding import encode, reading_json, validated
 from srgrad_service.jobs.store import JobStore
@@ -43,6 +44,7 @@ def _batch(context: Context, kind: str, options: dict[str, Any], items: list[Any
 
 def submit_job(jobs: JobStore, context: Context, request: JobRequest) -> Prepared:
     options = request.model_dump(exclude_unset=True, exclude={"kind", "items"})
+    options["loss"] = options.get("loss") or default_loss(context.dataset.columns)
     total = len(request.items)
     empty = _batch(context, request.kind, options, [])
     sample = request.items[:: total // _SAMPLED_ITEMS + 1]

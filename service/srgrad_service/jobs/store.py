@@ -33,11 +33,11 @@ _log = logging.getLogger(__name__)
 class JobRecord(Record):
     """A job as it is stored. Its format also covers the job's stored options, chunks and results.
 
-    In format 1 each chunk holds the trees that it names. In format 2 it holds their ids, and the job has each
-    tree once. A job that names no tree is of format 1.
+    In format 1 each chunk holds the trees that it names. From format 2 on it holds their ids, and the job has
+    each tree once. Before format 4 some options had other defaults: see `_with_earlier_defaults`.
     """
 
-    format: Literal[1, 2] = 1  # type: ignore[assignment]
+    format: Literal[1, 2, 4] = 1  # type: ignore[assignment]
     id: Id
     dataset: Id
     kind: Literal["fit", "evaluate"]
@@ -69,6 +69,18 @@ class Begun(NamedTuple):
     content: bytes
     trees: dict[str, bytes | None]
     attempt: str
+
+
+def _with_earlier_defaults(stored: bytes, job: JobRecord) -> bytes:
+    """The options of a job of format 1 or 2, with what they meant then written out."""
+    options = {"loss": "mse"} | json.loads(stored)
+    if options["loss"] == "log10" or (
+        type(options["loss"]) is dict and options["loss"].get("name") == "log10"
+    ):
+        options["loss"] = {"name": "log10", "floor": 1e-5}
+    if job.kind == "fit" and options.get("search", "auto") == "auto":
+        options["search"] = "local"
+    return json.dumps(options).encode()
 
 
 def _items(job: str) -> str:
@@ -111,7 +123,7 @@ class JobStore:
         if len(self._store.keys(_QUEUE)) >= self._settings.max_jobs:
             raise Overloaded(f"{self._settings.max_jobs:,} jobs are unfinished; wait for one, or cancel one")
         job = JobRecord(
-            format=2 if trees else 1,
+            format=4,
             id=secrets.token_hex(16),
             dataset=dataset,
             kind=kind,
@@ -243,7 +255,9 @@ class JobStore:
             raise WorkerLost(f"the items from {items[0]:,} to {items[-1]:,}")
         if self._store.add(_STARTED, job.id, b""):
             self._forget_if_purged(job.id)
-        return Begun(options, content, trees, attempt)
+        return Begun(
+            options if job.format >= 4 else _with_earlier_defaults(options, job), content, trees, attempt
+        )
 
     def put_back(self, job: JobRecord, attempt: str) -> None:
         """The chunk is not finished, but its process lives."""

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from srgrad_engine.api import Work
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidRequest, Refusal, TooLarge
-from srgrad_engine.losses.loss import Loss
+from srgrad_engine.losses.loss import Loss, default_loss
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.errors import describe
 from srgrad_service.parser import Parser, Setting
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
 from srgrad_service.wire.replies import Failure
-from srgrad_service.wire.requests import Device, EvaluateOptions, LossOptions
+from srgrad_service.wire.requests import Device, EvaluateOptions, LossName, LossOptions
 
 Result = TypeVar("Result")
 
@@ -61,6 +61,7 @@ class Context:
     deadline: Deadline
     placed: bool
     rows_evaluated: int = 0
+    numbers: int = 0
     declined: set[bytes] | None = None
 
     def choose_device(self, options: EvaluateOptions) -> None:
@@ -84,9 +85,12 @@ class Context:
         return Setting(self.dataset, self.deadline, opening, self.placed)
 
     def loss(self, options: LossOptions) -> Loss:
-        return self.parser.loss(self.setting, options.loss, options.parameters)
+        choice = options.loss or cast("LossName", default_loss(self.dataset.columns))
+        return self.parser.loss(self.setting, choice, options.parameters, options.functions)
 
     def require_room(self, numbers: int, way_out: str) -> None:
+        """For so many numbers in the reply, beside those of the request's earlier parts."""
+        self.numbers = numbers = self.numbers + numbers
         size, most = numbers * _BYTES_A_NUMBER, self.settings.max_reply_bytes
         if size > most:
             raise TooLarge(

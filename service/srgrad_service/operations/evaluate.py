@@ -10,19 +10,26 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.parsing.printing import to_text
 from srgrad_service.operations.context import Context, Prepared
-from srgrad_service.operations.items import items_of
-from srgrad_service.operations.names import entry_names
+from srgrad_service.operations.items import items_of, unchecked_items
+from srgrad_service.operations.names import declared_names, entry_names, has_names
+from srgrad_service.operations.parts import by_names
 from srgrad_service.wire import replies as wire
-from srgrad_service.wire.requests import Batch, EvaluateOptions, Item
+from srgrad_service.wire.requests import Batch, EvaluateOptions
 
 # By whether a result is finite.
 STATUSES = "non_finite", "ok"
 FEWER_ITEMS = "send fewer items"
 
 
-def evaluate(
+@by_names
+def evaluate(context: Context, request: EvaluateOptions) -> Prepared:
+    return evaluate_noting(context, request)
+
+
+def evaluate_noting(
     context: Context, request: EvaluateOptions, note: Callable[[api.Work[api.Evaluated]], None] | None = None
 ) -> Prepared:
+    """`note` is shown the work, which it may keep for a repeat."""
     context.choose_device(request)
     loss = context.loss(request)
     work = api.evaluations(
@@ -43,10 +50,11 @@ def prepared_evaluations(
 ) -> Prepared:
     def written(found: api.Evaluated) -> list[dict[str, Any]]:
         replies = evaluation_replies(found, request, context.dataset.columns)
-        if isinstance(request, Item) and request.gradient and (request.parameters or found.trees[0].spread):
-            replies[0]["names"] = entry_names(
-                context, found.trees[0], len(replies[0]["gradient"]), request.parameters or ()
-            )
+        if request.gradient and has_names(request, found.trees):
+            items = unchecked_items(request)
+            for reply, tree, place in zip(replies, found.trees, found.places, strict=True):
+                if (given := declared_names(request, items[place])) or tree.spread:
+                    reply["names"] = entry_names(context, tree, len(reply["gradient"]), given)
         return with_devices(context, replies, found.trees)
 
     return context.prepared(work, written, isinstance(request, Batch), FEWER_ITEMS)

@@ -10,6 +10,7 @@ from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES, evaluation_replies, with_devices
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import names_by_item
+from srgrad_service.operations.parts import by_names
 from srgrad_service.operations.report import report_replies
 from srgrad_service.operations.warnings import warnings_by_item
 from srgrad_service.wire.replies import Stop
@@ -22,7 +23,7 @@ def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
     context.choose_device(request)
     return api.FitOptions(
         request.method,
-        "local" if request.search == "auto" and isinstance(request, Batch) else request.search,
+        request.search,
         Settings(
             request.max_iterations,
             request.tolerance,
@@ -40,10 +41,13 @@ def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
     )
 
 
+@by_names
 def fit(context: Context, request: FitOptions) -> Prepared:
     def written(found: api.Fits) -> list[dict[str, Any]]:
         context.rows_evaluated += int(found.population.row_counts @ (found.fitted.evaluations - 1))
-        names = names_by_item(context, request, found.population, found.places, request.scale)
+        names = names_by_item(
+            context, request, found.population.trees, found.population.thetas.lengths, found.places
+        )
         return with_devices(context, fit_replies(context, request, found, names), found.population.trees)
 
     loss = context.loss(request)

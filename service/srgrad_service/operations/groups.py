@@ -13,7 +13,7 @@ from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.fit import STOPS, fit_options, fit_replies
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import SCALE, entry_names
-from srgrad_service.operations.warnings import warnings_by_item
+from srgrad_service.operations.warnings import lack_of_fit, warnings_by_item
 from srgrad_service.wire.replies import CategoryReply
 from srgrad_service.wire.requests import GroupsRequest, LabelRange
 
@@ -72,6 +72,7 @@ def _columns(
     names = entry_names(context, found.tree, size, request.parameters or ())
     thetas, errors = np.full((2, count, found.size), np.nan)
     losses = np.full(count, np.nan)
+    chi_squares = None
     statuses = np.full(count, _TOO_SMALL)
     stops = np.full(count, -1)
     iterations = np.zeros(count, np.int64)
@@ -79,7 +80,7 @@ def _columns(
         column: [None] * count for option, column in _EXTRAS.items() if getattr(request, option)
     }
     warnings: list[dict[str, Any]] = []
-    for fits, standard_errors in found.waves:
+    for fits, uncertainty in found.waves:
         places = np.array(fits.places)
         fitted = fits.fitted
         all_names = [names + SCALE * request.scale] * len(fits.places)
@@ -89,8 +90,13 @@ def _columns(
         statuses[places] = np.isfinite(fitted.losses)
         stops[places] = fitted.stops
         iterations[places] = fitted.iterations
-        if standard_errors is not None:
-            errors[places] = standard_errors.reshape(len(places), -1)
+        if uncertainty:
+            errors[places] = uncertainty.standard_errors.reshape(len(places), -1)
+            if uncertainty.goodness.chi_square is not None:
+                chi_squares = np.full(count, np.nan) if chi_squares is None else chi_squares
+                chi_squares[places] = uncertainty.goodness.chi_square
+            for item, warning in lack_of_fit(uncertainty.goodness).items():
+                warnings.append({"group": labels[places[item]], **warning})
         for item, doubts in warnings_by_item(fitted.doubts, all_names).items():
             warnings += ({"group": labels[places[item]], **doubt} for doubt in doubts)
         for place, reply in zip(
@@ -111,6 +117,8 @@ def _columns(
     }
     if request.standard_errors:
         reply["standard_errors"] = errors[:, :size].copy()
+    if chi_squares is not None:
+        reply["chi_square"] = chi_squares
     if request.scale:
         reply["scale"] = thetas[:, size:].copy()
     if request.device == "gpu":

@@ -57,6 +57,7 @@ def reading_for(notation: Notation, own: Names, loss: Loss | None) -> Reading:
         tuple(own.parameters or notation.parameters or ()),
         notation.literals == "parameters",
         loss.parameters if loss else 0,
+        notation.functions,
     )
 
 

@@ -1,11 +1,12 @@
 """The name of each entry of a theta."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
-from srgrad_engine.compiler.tree import Tree
+from srgrad_engine.arrays import Ints
+from srgrad_engine.compiler.tree import SPREAD, Tree
 from srgrad_engine.data.spread import SHARED
-from srgrad_engine.population import Population
 from srgrad_service.operations.context import Context
 from srgrad_service.operations.items import field_of, unchecked_items
 from srgrad_service.wire.requests import Notation
@@ -32,19 +33,31 @@ def entry_names(context: Context, tree: Tree, size: int, given: Sequence[str]) -
     return names + written[len(tree.spread.categories) :]
 
 
+def declared_names(request: Notation, item: Mapping[str, Any]) -> Sequence[str]:
+    """The names of an unchecked item's parameters: its own, its theta's keys, or its request's."""
+    theta = item.get("theta")
+    return item.get("parameters") or (list(theta) if type(theta) is dict else request.parameters) or ()
+
+
+def has_names(request: Notation, trees: Sequence[Tree]) -> bool:
+    """Whether any entry of any item's theta may be called otherwise than t0, t1 and so on."""
+    if request.parameters or any(map(SPREAD, trees)):
+        return True
+    items = [item for item in unchecked_items(request) if type(item) is dict]
+    return any(field_of(items, "parameters")) or dict in map(type, field_of(items, "theta"))
+
+
 def names_by_item(
-    context: Context, request: Notation, population: Population, places: Sequence[int], scaled: bool = False
+    context: Context, request: Notation, trees: Sequence[Tree], sizes: Ints, places: Sequence[int]
 ) -> list[list[str]]:
-    """Of items that have been accepted, at these places of the request."""
+    """Of items that have been accepted, at these places of the request, with thetas of these `sizes`."""
     items = list(map(unchecked_items(request).__getitem__, places))
-    thetas, declared = field_of(items, "theta"), field_of(items, "parameters")
-    sizes, names = population.thetas.lengths.tolist(), []
-    if not (
-        request.parameters or scaled or any(declared) or dict in map(type, thetas) or population.labelled
-    ):
-        return list(map(_numbered, sizes))
-    for tree, size, theta, parameters in zip(population.trees, sizes, thetas, declared, strict=True):
-        given = parameters or (list(theta) if type(theta) is dict else request.parameters)
-        own = entry_names(context, tree, size - 2 * scaled, given or ())
+    all_scaled = bool(getattr(request, "scale", None) or getattr(request, "scaled_by", None))
+    if not (all_scaled or any(field_of(items, "scaled_by")) or has_names(request, trees)):
+        return list(map(_numbered, sizes.tolist()))
+    names = []
+    for tree, size, item in zip(trees, sizes.tolist(), items, strict=True):
+        scaled = all_scaled or bool(item.get("scaled_by"))
+        own = entry_names(context, tree, size - 2 * scaled, declared_names(request, item))
         names.append(own + SCALE if scaled else own)
     return names

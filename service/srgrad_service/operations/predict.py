@@ -1,6 +1,5 @@
 """/predict, /predict/batch and /derivatives. Their arrays stay NumPy's until the reply is written."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,14 @@ from srgrad_engine.data.labels import UNKNOWN
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.errors import InvalidRequest, Refusal, quoted
+from srgrad_engine.losses.loss import Loss
 from srgrad_engine.validation import Items, Scope
 from srgrad_service.datasets.labels import category_of
 from srgrad_service.operations.context import Context, Prepared
 from srgrad_service.operations.evaluate import STATUSES, add_causes
 from srgrad_service.operations.items import items_of
+from srgrad_service.operations.parts import by_names
+from srgrad_service.operations.warnings import lack_of_fit
 from srgrad_service.wire.replies import FitWarning
 from srgrad_service.wire.requests import Batch, DerivativesRequest, PredictOptions
 
@@ -26,35 +28,37 @@ _FEWER_ROWS = "ask for part of it with `rows`"
 _NOT_WITH_X = "`rows` and `targets` are of the dataset's own rows, so they cannot go with `X`"
 
 
+@by_names
 def predict(context: Context, request: PredictOptions) -> Prepared:
     loss = context.loss(request) if request.bands else None
-    items = items_of(context, request, loss)
+    # A loss's own parameters have their places in theta, with or without bands.
+    items = items_of(context, request, context.loss(request) if request.loss else loss)
     schema = context.dataset.columns
     new = None
     if request.X is not None:
-        if request.targets or (request.rows is not None and not loss):
+        if request.targets or ((request.rows or request.validation_rows) and not loss):
             raise InvalidRequest(_NOT_WITH_X)
-        new = _new_rows(context, request.X, request.labels or {})
+        new = _new_rows(context, request, request.X)
         items = items._replace(
             trees=[_on_new_rows(context, request, items, place) for place in range(len(items.trees))]
         )
-    elif request.labels is not None:
-        raise InvalidRequest("`labels` are those of the rows of `X`, which is not given")
+    elif given := [name for name in ("labels", "weights", "sigma") if getattr(request, name) is not None]:
+        raise InvalidRequest(f"`{given[0]}` describes the rows of `X`, which is not given")
 
     def written(found: api.Predicted) -> list[dict[str, Any]]:
         replies: list[dict[str, Any]] = [
             {"status": STATUSES[ok], "predictions": found.predictions[item]}
             for item, ok in enumerate(found.finite)
         ]
-        if found.targets:
+        for role, values in found.observed.items():
             for item, reply in enumerate(replies):
-                reply["targets"] = found.targets[item]
+                reply[role] = values[item]
         add_causes(replies, found.causes, schema)
         return replies
 
     def with_bands(found: api.Banded) -> list[dict[str, Any]]:
         return [
-            reply | _band_fields(bands)
+            reply | _band_fields(bands, loss)
             for reply, bands in zip(written(found.predicted), found.bands, strict=True)
         ]
 
@@ -64,7 +68,8 @@ def predict(context: Context, request: PredictOptions) -> Prepared:
             items, loss, request.confidence, new, request.targets, request.explain
         )
         return context.prepared(banded, with_bands, batched, _FEWER_ROWS)
-    items = items._replace(shared=Scope(items.shared.rows))
+    own = {place: _without_limits(scope) for place, scope in items.own.items()}
+    items = items._replace(shared=_without_limits(items.shared), own=own)
     if new:
         context.table, items = new, items._replace(rows=new.rows)
     return context.prepared(
@@ -72,21 +77,30 @@ def predict(context: Context, request: PredictOptions) -> Prepared:
     )
 
 
-def _band_fields(bands: Bands) -> dict[str, Any]:
-    fields: dict[str, Any] = {"confidence_band": bands.confidence, "prediction_band": bands.prediction}
+def _without_limits(scope: Scope) -> Scope:
+    """Only bands read a fit's limits."""
+    return scope._replace(bounds=None, fixed=None, priors=None)
+
+
+def _band_fields(bands: Bands, loss: Loss | None) -> dict[str, Any]:
+    warnings = list(lack_of_fit(bands.goodness).values())
     if np.isnan(bands.confidence).any():
         detail = "the fit does not determine the band on some rows; its report says why"
-    elif np.isnan(bands.prediction).any():
-        detail = "there is no prediction band: this loss does not say how far a new row would scatter"
-    else:
-        return fields
-    return fields | {"warnings": [FitWarning(code="undetermined", detail=detail)]}
+        warnings.append(FitWarning(code="undetermined", detail=detail))
+    elif loss and np.isnan(bands.prediction).any():
+        field = "sigma" if loss.formula.likelihood else "weights"
+        detail = f"the rows differ in noise; give each new row's in `{field}`"
+        if loss.formula.likelihood and not loss.residual:
+            detail = "this loss does not say how far a new row would scatter"
+        warnings.append(FitWarning(code="undetermined", detail=f"there is no prediction band: {detail}"))
+    fields: dict[str, Any] = {"confidence_band": bands.confidence, "prediction_band": bands.prediction}
+    return fields | {"warnings": warnings} if warnings else fields
 
 
 def _on_new_rows(context: Context, request: PredictOptions, items: Items, place: int) -> Tree | Refusal:
     """An item's tree, or why it cannot be predicted on `X`."""
     tree, own, dataset = items.trees[place], items.own.get(place), context.dataset
-    if own and own.rows and not request.bands:
+    if own and (own.rows or own.validation_rows) and not request.bands:
         return InvalidRequest(_NOT_WITH_X)
     try:
         spread = (
@@ -104,7 +118,7 @@ def _on_new_rows(context: Context, request: PredictOptions, items: Items, place:
     return tree
 
 
-def _new_rows(context: Context, rows: list[list[float]], labels: Mapping[str, list[int | str]]) -> Table:
+def _new_rows(context: Context, request: PredictOptions, rows: list[list[float]]) -> Table:
     schema = context.dataset.columns
     for number, row in enumerate(rows):
         if len(row) != len(schema.features):
@@ -113,7 +127,7 @@ def _new_rows(context: Context, rows: list[list[float]], labels: Mapping[str, li
             )
     features = np.array(rows, np.float64).reshape(len(rows), len(schema.features)).T
     codes = np.zeros((len(schema.categories), len(rows)))
-    for name, given in labels.items():
+    for name, given in (request.labels or {}).items():
         category = category_of(context.dataset, name, "labels")
         if len(given) != len(rows):
             raise InvalidRequest(
@@ -122,9 +136,16 @@ def _new_rows(context: Context, rows: list[list[float]], labels: Mapping[str, li
         codes[category] = context.backends.labels.of(context.dataset, category).codes(given)
         for row in np.flatnonzero(codes[category] == UNKNOWN)[:1]:
             raise InvalidRequest(f"labels: the dataset's {quoted(name)} has no label {quoted(given[row])}")
+    noise = {role: values for role in ("weights", "sigma") if (values := getattr(request, role)) is not None}
+    for role, values in noise.items():
+        if getattr(schema, role) is None:
+            raise InvalidRequest(f"{role}: the dataset has no such column, so new rows have none")
+        if len(values) != len(rows):
+            raise InvalidRequest(f"{role} has {len(values):,} values, and X has {len(rows):,} rows")
+    names = {role: getattr(schema, role) for role in noise}
     return Table.of(
-        Schema(schema.features, schema.target, categories=schema.categories),
-        [*features, np.zeros(len(rows)), *codes],
+        Schema(schema.features, schema.target, categories=schema.categories, **names),
+        [*features, np.zeros(len(rows)), *map(np.array, noise.values()), *codes],
     )
 
 

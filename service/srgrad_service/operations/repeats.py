@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from time import monotonic
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -31,7 +31,7 @@ class Plain(NamedTuple):
 
 
 def plain(dataset: str, request: object, size: int) -> Plain | None:
-    if not isinstance(request, EvaluateBatch | EvaluateRequest) or type(request.loss) is not str:
+    if not isinstance(request, EvaluateBatch | EvaluateRequest) or not isinstance(request.loss, str | None):
         return None
     if size > _LARGEST_BODY or not request.model_fields_set <= _PLAIN_FIELDS:
         return None
@@ -41,7 +41,7 @@ def plain(dataset: str, request: object, size: int) -> Plain | None:
             if request.tree
             else None
         )
-    items = request.items
+    items: list[Any] = request.items
     try:
         ids = field_of(items, "tree")
         # Joining refuses whatever is not text. An id holds no blank, so no two lists of them join alike.

@@ -1,10 +1,11 @@
-"""The doubts of a fit or a report about its parameters, as warnings."""
+"""The doubts of a fit or a report, as warnings."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
+from srgrad_engine.analysis.goodness import Goodness
 from srgrad_engine.arrays import Ragged
 from srgrad_engine.fitting import state
 from srgrad_service.wire.replies import FitWarning, WarningCode
@@ -30,7 +31,23 @@ _WARNINGS: dict[int, tuple[WarningCode, str]] = {
     state.NO_END: ("no_end", "the data and the bounds give no end to the interval of {}"),
 }
 _MOST_NAMED = 8
+_LEAST_P_VALUE = 0.001
 _LONGEST_REMEMBERED = 200
+
+
+def lack_of_fit(goodness: Goodness) -> dict[int, FitWarning]:
+    """By item, for those whose χ² is too large to be chance."""
+    dof, chi_square, p_value = goodness
+    if chi_square is None or p_value is None:
+        return {}
+    return {
+        item: FitWarning(
+            code="lack_of_fit",
+            detail=f"chi-square is {chi_square[item]:.5g} on {dof[item]:g} degrees of freedom: the model"
+            " misses the data, or they are noisier than the loss assumes, so the errors are too small",
+        )
+        for item in np.flatnonzero(p_value < _LEAST_P_VALUE).tolist()
+    }
 
 
 def warnings_by_item(doubts: Ragged, names: Sequence[Sequence[str]]) -> dict[int, list[FitWarning]]:

@@ -22,6 +22,7 @@ WarningCode: TypeAlias = Literal[
     "not_smooth",
     "too_few_rows",
     "no_end",
+    "lack_of_fit",
 ]
 JobState: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
 
@@ -72,7 +73,7 @@ class Health(Described):
 class DatasetWarning(Described):
     """Something that was assumed in reading the data."""
 
-    code: Literal["target_assumed", "units_assumed", "sheet_assumed"]
+    code: Literal["units_assumed", "sheet_assumed"]
     """What was assumed."""
     detail: str
     """The cause, in words."""
@@ -201,6 +202,8 @@ class ReportReply(Described):
     """`non_finite` if a number that was asked for is not finite. Each such number is null."""
     loss: Number
     """Null if it is not finite."""
+    loss_name: str
+    """The loss that was used: its name, or `custom`."""
     metrics: Metrics
     """Under `bernoulli` and `poisson`, these are of the probability or the mean."""
     log_likelihood: Number
@@ -215,6 +218,12 @@ class ReportReply(Described):
     """The size of the tree."""
     rank: int | None
     """How many combinations of the free parameters the data determine."""
+    dof: float
+    """The degrees of freedom: the observations less the rank."""
+    chi_square: NotRequired[Number]
+    """Where the noise is known: the sum of squared residuals over sigma or, for counts, the deviance."""
+    p_value: NotRequired[Number]
+    """The chance of so large a `chi_square`, if the model and the noise are right."""
     names: list[str]
     """The name of each entry of theta."""
     standard_errors: list[Number]
@@ -226,7 +235,7 @@ class ReportReply(Described):
     intervals: list[list[Number]]
     """[low, high] for each entry of theta, with null for an end that was not found."""
     warnings: NotRequired[list[FitWarning]]
-    """Why a figure is null."""
+    """Why a figure is null, or should not be trusted."""
 
 
 class FitReply(EvaluateReply):
@@ -287,6 +296,8 @@ class GroupsReply(Described):
     """Why each fit ended."""
     standard_errors: NotRequired[list[list[Number]]]
     """With `standard_errors`, those of each group's theta."""
+    chi_square: NotRequired[list[Number]]
+    """With `standard_errors`, each group's, where the noise is known."""
     warnings: NotRequired[list[GroupWarning]]
     """Reasons not to trust the result; absent if there are none."""
     errors: NotRequired[list[GroupError]]
@@ -336,6 +347,10 @@ class PredictReply(Described):
     """Reasons not to trust the result; absent if there are none."""
     targets: NotRequired[list[float]]
     """With `targets`, the target on each row."""
+    weights: NotRequired[list[float]]
+    """With `targets`, the weight of each row, if the dataset has weights."""
+    sigma: NotRequired[list[float]]
+    """With `targets`, the standard deviation of each target, if the dataset has a sigma."""
     cause: NotRequired[Cause]
     """With `explain`, why the result is not finite."""
 

@@ -58,11 +58,11 @@ class Roles(Body):
     """Which column has which role."""
 
     target: str | None = None
-    """By default the last column that has no other role."""
+    """By default the last column that has no other role, unless the names say otherwise."""
     weights: str | None = None
     """A column of weights, none negative."""
     sigma: str | None = None
-    """The target's standard deviations."""
+    """The target's standard deviations. By default a column whose name says so, such as `yerr`."""
     features: Many[str] | None = None
     """By default all the other columns."""
     categories: Many[str] | None = None
@@ -165,7 +165,12 @@ LossName: TypeAlias = Literal[
     "poisson",
     "roxy",
 ]
-_OWNERS = {"delta": ("huber", "cauchy", "soft_l1"), "tau": ("pinball",), "x_sigma": ("roxy",)}
+_OWNERS = {
+    "delta": ("huber", "cauchy", "soft_l1"),
+    "tau": ("pinball",),
+    "floor": ("log10",),
+    "x_sigma": ("roxy",),
+}
 
 
 class NamedLoss(Body):
@@ -177,6 +182,8 @@ class NamedLoss(Body):
     """The residual at which `huber`, `cauchy` and `soft_l1` stop being quadratic; 1 by default."""
     tau: Annotated[float, Field(ge=0, le=1)] | None = None
     """The quantile of `pinball`; 0.5 by default."""
+    floor: Annotated[float, Field(ge=1e-300, le=1e300)] | None = None
+    """The size below which `log10` counts values as about equal; by default 1e-10 of the least target."""
     x_sigma: str | None = None
     """For `roxy`, the column of the feature's standard deviations."""
 
@@ -237,6 +244,8 @@ class Notation(Names):
 
     literals: Literal["constants", "parameters"] = "constants"
     """`parameters` lifts each decimal literal into theta."""
+    functions: str | None = None
+    """Python's `def`s, which expressions may call in place of built-in functions. They are never executed."""
 
 
 class TreeRequest(Notation):
@@ -297,11 +306,20 @@ class Limits(Priors):
     """The entries of theta that keep their start, by place or by name."""
 
 
-class ReportItem(Item, Limits):
+class OfAFit(Limits):
+    """What a fit was given or found beside its theta, and a report or a prediction must be told."""
+
+    validation_rows: RowChoice | None = None
+    """Those of the fit. Without `rows`, all the others are used."""
+    scaled_by: Annotated[Vector, Field(min_length=2, max_length=2)] | None = None
+    """The `scale` that the fit found: the model f is taken to be a·f + b."""
+
+
+class FittedItem(Item, OfAFit):
     """A fitted model, with the limits of its fit."""
 
 
-class FitItem(ReportItem):
+class FitItem(Item, Limits):
     """A model to fit from a theta."""
 
     theta: ForEach[FiniteFloat | None] | None = None  # type: ignore[assignment]
@@ -330,8 +348,8 @@ class Options(Notation):
 class LossOptions(Options):
     """The options of any question about a loss."""
 
-    loss: LossChoice = "mse"
-    """A built-in loss by name, one with options, or an expression for a row's term."""
+    loss: LossChoice | None = None
+    """A name, one with options, or a row's term. By default `gaussian` if there is a sigma, else `mse`."""
 
 
 class EvaluateOptions(LossOptions, Priors):
@@ -363,7 +381,7 @@ class FitOptions(EvaluateOptions, Limits):
     method: Method = "auto"
     """`auto` is `lm` for a least-squares loss, and otherwise `lbfgs`."""
     search: Search = "auto"
-    """`auto` is global in /fit where the server chose a start and `restarts` is not given, else local."""
+    """`auto` is global where the server chose a start, with an effort that follows `max_iterations`."""
     max_iterations: Count = 2000
     """Steps taken from each start."""
     tolerance: Annotated[FiniteFloat, Field(ge=0)] = 1e-10
@@ -384,24 +402,28 @@ class FitOptions(EvaluateOptions, Limits):
     """For Adam."""
 
 
-class PredictOptions(LossOptions, Limits):
+class PredictOptions(LossOptions, OfAFit):
     """The options of a prediction."""
 
     X: Many[Vector] | None = None
     """New rows, with a value for each feature."""
     labels: dict[str, Many[int | str]] | None = None
     """By category, the label of each row of `X`."""
+    weights: Many[Annotated[FiniteFloat, Field(ge=0)]] | None = None
+    """For the prediction band, the weight of each row of `X`."""
+    sigma: Many[Annotated[FiniteFloat, Field(gt=0)]] | None = None
+    """For the prediction band, the standard deviation of each row of `X`."""
     bands: bool = False
     """Also give confidence and prediction bands. `loss`, `rows` and the limits are then those of the fit."""
     confidence: Confidence = CONFIDENCE
     """The level of the intervals or bands."""
     targets: bool = False
-    """Also give the target on each row."""
+    """Also give each row's target, and its weight and sigma if the dataset has them."""
     explain: bool = False
     """Give the cause of a result that is not finite."""
 
 
-class ReportOptions(LossOptions, Limits):
+class ReportOptions(LossOptions, OfAFit):
     """The options of a report."""
 
     confidence: Confidence = CONFIDENCE
@@ -472,15 +494,16 @@ class FitBatch(FitOptions, Batch):
 class PredictBatch(PredictOptions, Batch):
     """Models to predict with."""
 
-    items: list[SkipValidation[Item]]
+    item_kind = FittedItem
+    items: list[SkipValidation[FittedItem]]
     """Each is answered in its place, and a bad one harms no other."""
 
 
 class ReportBatch(ReportOptions, Batch):
     """Fitted models to describe."""
 
-    item_kind = ReportItem
-    items: list[SkipValidation[ReportItem]]
+    item_kind = FittedItem
+    items: list[SkipValidation[FittedItem]]
     """Each is answered in its place, and a bad one harms no other."""
 
 

@@ -1,62 +1,21 @@
-"""Profile-likelihood and bootstrap intervals. Their refits run as populations."""
+"""Profile-likelihood intervals. The refits for all their ends run as one population."""
 
 import numpy as np
 from scipy import special
 
-from srgrad_engine.analysis.fit import Fitted, Plan, method_for, roles_of
-from srgrad_engine.analysis.groups import fit_each
-from srgrad_engine.analysis.solve import solve
-from srgrad_engine.analysis.weights import Weights, weigh
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
+from srgrad_engine.analysis.refits import WAVE_WORDS, copies, refit
+from srgrad_engine.analysis.weights import Weights
+from srgrad_engine.arrays import Flags, Floats, Ints
 from srgrad_engine.backends.base import Backend
-from srgrad_engine.backends.cells import cells_of
-from srgrad_engine.data.rows import RowSets
-from srgrad_engine.fitting.fits import Limits, Settings, Starts
+from srgrad_engine.fitting.fits import Limits
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.population import Population
 
-_SETTINGS = Settings(max_iterations=99, tolerance=1e-8, seed=0, batch_size=1, learning_rate=1)
-# What the refits of one wave may hold, in floats.
-_WORDS = 1 << 22
 _MOST_ROUNDS = 60
 # A profile that is still too low so many times further out than its first trial has no end.
 _FARTHEST = 1e9
 _CLOSE = 1e-7
 _NEAR_ZERO = 0.97
-# A bootstrap in which more than this share of the refits fail says nothing.
-_MOST_FAILED = 0.05
-
-
-def _refit(
-    backend: Backend, population: Population, loss: Loss, weights: Weights, limits: Limits, alike: bool
-) -> Fitted:
-    """Items are `alike` if they have the same limits."""
-    method = method_for(loss, "auto", bool(limits.precisions.any()))
-    size = len(population.thetas[0])
-    if alike:
-        one = population.take(np.zeros(1, np.int64))
-        first = limits.take(np.arange(size))
-        roles = np.tile(roles_of(one, loss, first.low, first.high, method), len(population))
-    else:
-        roles = roles_of(population, loss, limits.low, limits.high, method)
-    settings = _SETTINGS if loss.residual else _SETTINGS._replace(max_iterations=1000)
-    run = fit_each if alike and not population.labelled else solve
-    found = run(
-        backend,
-        population,
-        weights,
-        Starts.of(limits, roles, len(population)),
-        Plan(loss, method, settings, backend.deadline),
-    )
-    backend.deadline.check()
-    return found
-
-
-def _copies(one: Population, limits: Limits, thetas: Floats) -> tuple[Population, Limits]:
-    count, size = thetas.shape
-    return one.take(np.zeros(count, np.int64), Ragged.of_rows(thetas)), limits.take(
-        np.tile(np.arange(size), count)
-    )
 
 
 @np.errstate(all="ignore")
@@ -68,13 +27,13 @@ def profile_intervals(
     limits: Limits,
     wanted: Flags,
     errors: Floats,
-    freedom: int,
+    freedom: float,
     confidence: float,
 ) -> Floats:
     """A row for each entry, with NaN for an end that does not exist. `errors` are where to look first."""
     as_likelihood = loss.formula.likelihood or limits.precisions.any()
     loss = loss if as_likelihood else loss.as_a_sum
-    best = _refit(backend, one, loss, weights, limits, False)
+    best = refit(backend, one, loss, weights, limits, False)
     centre, least, level = best.thetas.values, best.losses[0], (1 + confidence) / 2
     # A profile's height is the root of its rise in these units, which is nearly linear in the distance.
     unit, goal = (
@@ -87,17 +46,17 @@ def profile_intervals(
         return intervals
     first_steps = float(goal) * np.where(errors > 0, errors, 0.1 * np.where(centre == 0, 1, abs(centre)))
     ends = np.flatnonzero(np.repeat(wanted, 2))
-    step = max(_WORDS // (len(centre) * (8 * len(centre) + 800) + 1), 1)
+    step = max(WAVE_WORDS // (len(centre) * (8 * len(centre) + 800) + 1), 1)
     for some in np.split(ends, range(step, len(ends), step)) if len(ends) else ():
         profiles = _Profiles(centre, some // 2, 2.0 * (some % 2) - 1, first_steps[some // 2], limits)
         for _ in range(_MOST_ROUNDS):
             if not len(live := np.flatnonzero(profiles.open)):
                 break
             thetas = profiles.starts(live)
-            population, held = _copies(one, limits, thetas)
+            population, held = copies(one, limits, thetas)
             places = np.arange(len(live)) * len(centre) + profiles.entries[live]
             held.low[places] = held.high[places] = population.thetas.values[places]
-            found = _refit(backend, population, loss, weights, held, False)
+            found = refit(backend, population, loss, weights, held, False)
             heights = np.sqrt(np.maximum(found.losses - least, 0) / unit) / goal
             profiles.tell(live, heights, found.thetas.values.reshape(thetas.shape))
         intervals.reshape(-1)[some] = centre[profiles.entries] + profiles.signs * profiles.ends
@@ -154,37 +113,3 @@ class _Profiles:
         self._last[live] = trial
         self._last_height[live] = heights
         self._trial[live] = following
-
-
-@np.errstate(all="ignore")
-def bootstrap_intervals(
-    backend: Backend,
-    one: Population,
-    loss: Loss,
-    limits: Limits,
-    confidence: float,
-    resamples: int,
-    seed: int,
-) -> Floats:
-    """Percentiles of refits to rows drawn with replacement: within each label, if the model reads labels."""
-    rows = one.rows[one.row_set[0]]
-    spread = one.trees[0].spread
-    theta = one.thetas.values
-    strata = cells_of(backend, rows, list(spread.label_counts)[:1]).rows if spread else RowSets.of([rows])
-    firsts, counts = (np.repeat(strata.spans[field], strata.counts) for field in ("first", "count"))
-    rng, ends = np.random.default_rng(seed), []
-    step = max(_WORDS // (len(rows) + len(theta) * (8 * len(theta) + 800 if spread else 20)), 1)
-    for done in range(0, resamples, step):
-        count = min(step, resamples - done)
-        drawn = firsts + (rng.random((count, len(rows))) * counts).astype(np.int64)
-        sets = RowSets.lists(
-            (strata.numbers[drawn] if len(strata.numbers) else drawn).ravel(), np.full(count, len(rows))
-        )
-        population, tiled = _copies(one, limits, np.tile(theta, (count, 1)))
-        population.rows, population.row_set = sets, np.arange(count)
-        found = _refit(backend, population, loss, weigh(backend, sets, loss)[0], tiled, True)
-        ends.append(found.thetas.values.reshape(count, -1)[np.isfinite(found.losses)])
-    thetas = np.concatenate(ends)
-    if len(thetas) < (1 - _MOST_FAILED) * resamples:
-        return np.full((len(theta), 2), np.nan)
-    return np.quantile(thetas, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0).T
