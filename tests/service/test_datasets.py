@@ -114,8 +114,8 @@ def test_the_same_data_however_it_was_saved(server, clean, kind):
 
 @pytest.mark.parametrize("separator", " ,\t")
 def test_savetxts_header_gives_the_names(server, separator):
-    reply = send(server, "# y x\n10 1\n30 2\n".replace(" ", separator).replace(separator, " ", 1)).json()
-    assert (reply["features"], reply["target"], reply["rows"]) == (["y"], "x", 2)
+    reply = send(server, "# v x\n10 1\n30 2\n".replace(" ", separator).replace(separator, " ", 1)).json()
+    assert (reply["features"], reply["target"], reply["rows"]) == (["v"], "x", 2)
 
 
 def test_options_settle_what_is_ambiguous(server, clean):
@@ -175,13 +175,85 @@ def codes(reply):
     return [warning["code"] for warning in reply.json().get("warnings", [])]
 
 
+def with_header(server, header, **query):
+    return send(server, f"{header}\n{','.join('123456'[: header.count(',') + 1])}\n", **query)
+
+
 @pytest.mark.parametrize(
-    ("header", "warned"),
-    [("Y,a,b", 1), ("t,v,v_err", 1), ("t,c,SD (mM)", 1), ("x,y,z", 0), ("y,a,target", 0), ("a,b,weight", 0)],
+    ("header", "query", "target", "sigma"),
+    [
+        ("x,y,yerr", {}, "y", "yerr"),
+        ("x,y,yerr", {"target": "y"}, "y", "yerr"),
+        ("x,y,yerr", {"target": "yerr"}, "yerr", None),
+        ("x,y,yerr", {"target": "y", "features": "x,yerr"}, "y", None),
+        ("x,xerr,y,yerr", {}, "y", "yerr"),
+        ("x,y_sd,y", {}, "y", "y_sd"),
+        ("t,counts,counts_err", {}, "counts", "counts_err"),
+        ("wl,flux,sigma_flux", {}, "flux", "sigma_flux"),
+        ("flux,wl,e_flux", {}, "flux", "e_flux"),
+        ("flux,wl,flux_err", {"sigma": "flux_err"}, "flux", "flux_err"),
+        ("t,T,T_err", {}, "T", "T_err"),
+        ("t,signal,Error", {}, "signal", "Error"),
+        ("t,c (mM),SD (mM)", {}, "c (mM)", "SD (mM)"),
+        ("dose,od_mean,od_std", {}, "od_mean", "od_std"),
+        ("y,error", {}, "y", "error"),
+        ("q,I,dI", {"sigma": "dI"}, "I", "dI"),
+        ("q,I,dI", {"target": "dI"}, "dI", None),
+        ("Y,a,b", {}, "Y", None),
+        ("y,a,target", {}, "target", None),
+        ("a,Target,b", {}, "Target", None),
+        ("x,y,z", {}, "z", None),
+        ("x,y,z,potential", {}, "potential", None),
+        ("a,b,weight", {}, "weight", None),
+        ("sigma,theta,f", {}, "f", None),
+        ("time,dose", {}, "dose", None),
+    ],
 )
-def test_a_doubtful_target_is_pointed_out(server, header, warned):
-    assert codes(send(server, f"{header}\n1,2,3\n")) == ["target_assumed"] * warned
-    assert not codes(send(server, f"{header}\n1,2,3\n", target=header.rpartition(",")[2]))
+def test_the_names_say_which_column_is_the_target(server, header, query, target, sigma):
+    reply = with_header(server, header, **query).json()
+    features = [name for name in header.split(",") if name not in (target, sigma)]
+    assert (reply["target"], reply.get("sigma"), reply["features"]) == (target, sigma, features)
+    assert "warnings" not in reply
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "q,I,dI", "time,y,temperature", "x,y,dy", "x,y,yerr,xerr", "t,v,v_err,t_err", "t,f,err_lo,err_hi",
+        "t,flux,ferr", "t,signal,weights", "step,error", "t,f (Jy),f_err (mJy)", "t,f,error (%)",
+        "dose,response,plate",
+    ],
+)  # fmt: skip
+def test_names_that_leave_doubt_are_refused_with_the_options(server, header):
+    assert "`target`" in refusal(with_header(server, header), 422, "invalid_dataset")
+    assert with_header(server, header, target=header.rpartition(",")[2]).is_success
+
+
+@pytest.mark.parametrize(
+    "lines", ["Operator,AB\nt,y", "Operator,AB\nSample,left\nt,y\ns,mV", "t,y\n(h),cells/mL"]
+)
+def test_a_line_above_the_header_gives_no_names(server, lines):
+    assert send(server, f"{lines}\n1,2\n3,4\n").json()["id"] == send(server, "t,y\n1,2\n3,4\n").json()["id"]
+
+
+def test_a_row_that_may_be_names_or_units_is_refused(server):
+    assert "header=true" in refusal(send(server, "t,y\ns,furlong\n1,2\n"), 422, "invalid_dataset")
+    assert send(server, "t,y\ns,furlong\n1,2\n", header=True).json()["features"] == ["t"]
+
+
+@pytest.mark.parametrize("missing", ["error", "drop"])
+@pytest.mark.parametrize(
+    ("cells", "text"),
+    [(["#DIV/0!"] * 2,) * 2, ([5, "#REF!"],) * 2, (["#N/A"] * 2,) * 2, (["=A2+1", "=B2"], ["#N/A"] * 2)],
+    ids=str,
+)
+def test_a_workbooks_errors_are_read_as_in_a_csv(server, cells, text, missing):
+    as_text = send(server, f"x,y\n1,2\n{text[0]},{text[1]}\n3,4\n", missing=missing).json()
+    assert (
+        send(server, workbook([["x", "y"], [1, 2], cells, [3, 4]]), missing=missing, sheet="sheet 0").json()
+        == as_text
+    )
+    assert as_text.get("dropped") == 1 or as_text["detail"].startswith("row 1")
 
 
 def test_a_workbooks_sheets(server, clean):

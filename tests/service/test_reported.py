@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -22,6 +23,14 @@ def cases(route):
 def test_a_formula(server, case):
     reply = server.register(case["dataset"]).ask("predict", **case["request"])
     assert reply["predictions"] == pytest.approx(case["expect"]["predictions"], rel=case["expect"]["rtol"])
+
+
+@cases("report")
+def test_a_report(server, case):
+    reply, expected = server.register(case["dataset"]).ask("report", **case["request"]), dict(case["expect"])
+    tolerance = expected.pop("rtol")
+    for field, values in expected.items():
+        np.testing.assert_allclose(reply[field], values, tolerance)
 
 
 @cases("datasets")

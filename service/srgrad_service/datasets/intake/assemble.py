@@ -17,7 +17,7 @@ from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import padded_length
 from srgrad_engine.errors import InvalidDataset, TooLarge, quoted
 from srgrad_service.datasets.intake.categories import Coder
-from srgrad_service.datasets.intake.roles import assign_roles, doubts_on_the_target
+from srgrad_service.datasets.intake.roles import assign_roles
 from srgrad_service.datasets.intake.sheet import Cells, NotANumber, Sheet, check_size, numbers
 from srgrad_service.settings import Settings
 from srgrad_service.wire.replies import DatasetWarning
@@ -59,8 +59,9 @@ def assemble(sheet: Sheet, roles: Roles, folder: Path, settings: Settings) -> As
         labels = {name: coder.finish() for name, coder in checker.coders.items()}
         _transpose(blocks, lengths, schema, kept, labels, folder / "columns.npy")
     rows, counts = sum(lengths), tuple(len(found) for found, _ in labels.values())
-    warnings = [*sheet.warnings, *(doubts_on_the_target(schema) if roles.target is None else ())]
-    return Assembled(kept, rows, checker.seen - rows, ignored, folder / "columns.npy", counts, warnings)
+    return Assembled(
+        kept, rows, checker.seen - rows, ignored, folder / "columns.npy", counts, list(sheet.warnings)
+    )
 
 
 def _with_counted_index(sheet: Sheet) -> Sheet:
@@ -108,7 +109,9 @@ class _Checker:
         roles = np.array(self._used, object)[:, None]
         self._refuse((roles == self._schema.weights) & (used < 0) & keep, used, "the weight {} is negative")
         self._refuse(
-            (roles == self._schema.sigma) & (used <= 0) & keep, used, "sigma must be positive, not {}"
+            (roles == self._schema.sigma) & (used <= 0) & keep,
+            used,
+            "sigma must be positive, not {}; a column that holds no standard deviations goes in `features`",
         )
         block = np.ascontiguousarray(block if keep.all() else block[:, keep])
         self.others -= {

@@ -1,5 +1,6 @@
 """What the first lines of a delimited file say: its names, and where its rows begin."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby, pairwise, takewhile
 from statistics import mode
@@ -9,6 +10,15 @@ from srgrad_engine.errors import InvalidDataset
 from srgrad_service.datasets.intake.lines import Row, rows_of, without_comments
 from srgrad_service.datasets.intake.sheet import default_names
 from srgrad_service.wire.requests import FileOptions
+
+# A unit is in brackets, has a sign that names seldom have, or is a usual symbol or word.
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|-+|[^(\[]*[/°%^²³·Ω].*|a\.?u\.?"
+    r"|[fpnuµμmcdhkMG]?(?:[smgAKVWJNCFHLlMSTÅ]|Hz|Pa|eV|mol|bar|rad|Da|Gy|Bq|Jy|pc|dB|[Oo]hm|Torr|cal)-?[1-3]?"
+    r"|[hd]|(?i:(?:milli|micro|nano|kilo|centi)?(?:sec|second|min|minute|hr|hour|day|week|month|yr|year|met(?:er|re)"
+    r"|gram|lit(?:er|re)|volt|amp|ampere|watt|joule|newton|kelvin|celsius|deg[cf]?|degree|radian|count|cell"
+    r"|unit|percent|arb|cps|cpm|ppm|ppb|rpm|psi|atm|mmhg|mag|rfu|rlu|od\d*|px|lb|ft|in|inch|mph|usd|eur)s?)"
+)
 
 
 class Layout(NamedTuple):
@@ -28,6 +38,8 @@ def read_layout(lines: Sequence[str], separator: str, options: FileOptions) -> L
     body = [row for row in rows if row.numbers] or rows
     extent = mode(row.extent for row in reversed(body))
     start = _after_titles(rows, everything, extent)
+    if options.header is None:
+        start = _after_preamble(rows, start, extent)
     header: Row | None = rows[start]
     if options.header is None:
         named = _is_header(rows[start], rows[start + 1 :])
@@ -64,6 +76,22 @@ def _after_titles(rows: Sequence[Row], everything: Sequence[Row], extent: int) -
         if place == len(opening) or not (short or above_a_header):
             return place
     return len(rows) - 1
+
+
+def _after_preamble(rows: Sequence[Row], start: int, extent: int) -> int:
+    """Of several rows of words above the numbers, the header is the last that is not a row of units."""
+    worded = list(takewhile(lambda row: row.names(extent), rows[start:]))
+    if len(worded) < 2 or start + len(worded) == len(rows):
+        return start
+    *above, units = ([bool(_UNIT.fullmatch(row.cells[place])) for place in row.words] for row in worded[1:])
+    if any(map(all, above)):
+        return start
+    if any(units) and not all(units):
+        raise InvalidDataset(
+            f"{worded[-1]} could hold the names of the columns or their units; for units set header=true, and"
+            " for names put a # before each line above it"
+        )
+    return start + len(worded) - 1 - all(units)
 
 
 def _is_header(first: Row, rest: Sequence[Row]) -> bool:

@@ -3,23 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
 
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.errors import InvalidDataset, quoted
 from srgrad_engine.parsing.vocabulary import nearest
 from srgrad_service.datasets.intake.sheet import Sheet
-from srgrad_service.wire.replies import DatasetWarning
+from srgrad_service.datasets.intake.targets import target_and_sigma
 from srgrad_service.wire.requests import Roles
 
 # What pandas calls an index that has been saved and read again.
 _SAVED_INDEX = re.compile(r"Unnamed: [0-9]+(\.[0-9]+)*|__index_level_[0-9]+__")
-# From the likeliest name of a target down.
-_TARGETS = "target", "response", "outcome", "output", "label", "y"
-_ERRORS = re.compile(
-    r"(.*[\W_]|y)?(err(or)?s?|sigma|sd|std(dev)?|sem|unc(ertainty)?|weights)(_?y)?( *[(\[].*)?|dy|e_.+",
-    re.IGNORECASE,
-)
 
 
 def assign_roles(sheet: Sheet, roles: Roles) -> tuple[Schema, list[str]]:
@@ -46,27 +39,13 @@ def assign_roles(sheet: Sheet, roles: Roles) -> tuple[Schema, list[str]]:
     ]
     unassigned.difference_update(labels)
     rest = [name for name in names if name in unassigned]
-    if "target" not in given and not rest:
-        raise InvalidDataset("no column is left to be the target")
-    target = given["target"] if "target" in given else rest.pop()
+    target, sigma = target_and_sigma(
+        [name for name in names if name not in labels], rest, roles.target, roles.sigma
+    )
+    rest = [name for name in rest if name not in (target, sigma)]
     used, others = (rest, []) if features is None else (features, rest)
-    schema = Schema(tuple(used), target, roles.weights, roles.sigma, tuple(others), tuple(categories))
+    schema = Schema(tuple(used), target, roles.weights, sigma, tuple(others), tuple(categories))
     return schema, [""] * (sheet.names[0] == "") + labels
-
-
-def doubts_on_the_target(schema: Schema) -> list[DatasetWarning]:
-    """For a target that was taken by default, because it came last."""
-    last, rest = schema.target, [*schema.features, *schema.others]
-    likelier = list(takewhile(last.lower().__ne__, _TARGETS))
-    named = [name for name in rest if name.lower() in likelier and (name + last).lower() != "yz"]
-    if named:
-        doubt = f"but there is a column {quoted(named[0])}"
-    elif rest and _ERRORS.fullmatch(last):
-        doubt = "but its name is that of errors or weights"
-    else:
-        return []
-    detail = f"the last column, {quoted(last)}, is the target, {doubt}; say which it is with `target`"
-    return [DatasetWarning(code="target_assumed", detail=detail)]
 
 
 def _check_names(names: Sequence[str]) -> None:

@@ -6,14 +6,21 @@ memory that a sheet asks for. It prints the name of the sheet that it chose, or 
 
 import csv
 import json
+import re
 import resource
 import sys
+import zipfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 DAMAGED = 3
+_ERROR_TYPE = re.compile(rb'(?P<cell><(?:\w+:)?c\s[^<>]*?\bt=)"e"')
+# A formula that a program wrote, and no spreadsheet has opened since.
+_NEVER_CALCULATED = re.compile(rb'(?P<cell><c(?: [rs]="\w+")*)><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 class Task(NamedTuple):
@@ -34,8 +41,42 @@ def _text(cell: object, decimal: str) -> object:
     return int(cell) if cell.is_integer() and abs(cell) < 2**53 else repr(cell).replace(".", decimal)
 
 
+def _blocks(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[bytes]:
+    """A part of the workbook, cut between rows."""
+    with archive.open(part) as file:
+        held = b""
+        while block := file.read(1 << 20):
+            whole, end, held = (
+                (held + block).rpartition(b"row>") if b"row>" in block else (b"", b"", held + block)
+            )
+            yield whole + end
+        yield held
+
+
+def _errors_as_text(block: bytes) -> bytes:
+    if b"f>" in block:
+        block = _NEVER_CALCULATED.sub(rb'\g<cell> t="str"><v>#N/A</v></c>', block)
+    return _ERROR_TYPE.sub(rb'\g<cell>"str"', block) if b'"e"' in block else block
+
+
+def _with_errors_as_text(workbook: Path) -> Path:
+    """The workbook, or a copy in which errors such as #DIV/0! are text. The reader takes them for empty."""
+    with zipfile.ZipFile(workbook) as archive:
+        sheets = [part for part in archive.infolist() if "worksheets/" in part.filename]
+        if all(_errors_as_text(block) == block for part in sheets for block in _blocks(archive, part)):
+            return workbook
+        with zipfile.ZipFile(
+            copy := workbook.with_name("errors"), "w", zipfile.ZIP_DEFLATED, compresslevel=1
+        ) as new:
+            for part in archive.infolist():
+                with new.open(part.filename, "w", force_zip64=True) as file:
+                    blocks = _blocks(archive, part)
+                    file.writelines(map(_errors_as_text, blocks) if part in sheets else blocks)
+    return copy
+
+
 def _write(task: Task) -> tuple[str | None, list[str]]:
-    with Path(task.workbook).open("rb") as file:
+    with _with_errors_as_text(Path(task.workbook)).open("rb") as file:
         book = CalamineWorkbook.from_filelike(file)
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [
@@ -65,7 +106,14 @@ def main() -> None:
         resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard))
     try:
         print(json.dumps(_write(task)))
-    except CalamineError as error:
+    except (
+        CalamineError,
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        NotImplementedError,
+        RuntimeError,
+    ) as error:
         sys.exit(1 if "limit exceeded" in str(error) else DAMAGED)
 
 
