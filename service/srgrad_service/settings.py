@@ -37,6 +37,7 @@ class Settings(BaseSettings):
     dask_scheduler: str | None = None
     gpu: Literal["cuda", "opencl"] | None = None
     api_key: SecretStr | None = None
+    open: bool = False
     allowed_origins: str = ""
     allowed_hosts: str = ""
     published_at: str | None = None

@@ -3,6 +3,7 @@
 import http.client
 import io
 import json
+import os
 import subprocess
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +15,6 @@ import pyarrow.parquet
 import pytest
 
 from srgrad_service.http import examples
-from srgrad_service.http.server import warn_if_open
-from srgrad_service.settings import Settings
 from tests.processes import BIN, Server, eventually, refusal
 
 MIB = 1 << 20
@@ -86,12 +85,39 @@ def test_the_key_guards_all_but_health(tmp_path):
         assert "sesame" not in server.log.read_text()
 
 
-def test_an_address_beyond_loopback_without_a_key_is_warned_of(caplog):
-    for settings in (Settings(host="localhost"), Settings(host="0.0.0.0", api_key="k")):
-        warn_if_open(settings)
-    assert not caplog.records
-    warn_if_open(Settings(host="0.0.0.0"))
-    assert "SRGRAD_API_KEY" in caplog.text
+@pytest.mark.parametrize(
+    ("flags", "published"),
+    [
+        (["--host", "0.0.0.0"], ""),
+        (["--host", "::"], ""),
+        ([], "0.0.0.0:8000"),
+        ([], "8000"),
+        ([], "https://lab.example"),
+    ],
+)
+def test_a_server_that_others_can_reach_does_not_start_without_a_key(tmp_path, flags, published):
+    """The data folder cannot be made, so a server that passed the check would stop before it listens."""
+    (tmp_path / "file").touch()
+    command = [BIN / "srgrad", "serve", *flags, "--data-dir", tmp_path / "file/data"]
+    environment = {name: value for name, value in os.environ.items() if name != "SRGRAD_API_KEY"}
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=environment | {"SRGRAD_PUBLISHED_AT": published}
+    )
+    assert (done.returncode, "set SRGRAD_API_KEY, or give --open" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"published_at": "0.0.0.0:8000", "open": True},
+        {"published_at": "0.0.0.0:8000", "api_key": "k"},
+        {"published_at": "localhost:8000"},
+    ],
+    ids=str,
+)
+def test_it_starts_with_a_key_or_when_opened_or_on_loopback(tmp_path, settings):
+    with Server(tmp_path, **settings) as server:
+        assert server.http.get("/v1/datasets").status_code == (401 if "api_key" in settings else 200)
 
 
 def test_metrics_add_up_across_workers_and_logs_are_json(tmp_path):

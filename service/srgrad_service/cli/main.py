@@ -66,11 +66,12 @@ def main() -> None:
 @click.option("--data-dir", metavar="DIR", help="For columns and SQLite.  [default: srgrad-data]")
 @click.option("--redis-url", metavar="URL", help="Keep metadata in Redis and not in SQLite.")
 @click.option("--gpu", type=click.Choice(get_args(DriverName)), help="Also serve requests for a GPU.")
+@click.option("--open", is_flag=True, default=None, help="Serve other machines without a key.")
 def serve(**flags: object) -> None:
     """Run the HTTP service.
 
     Each flag is also an environment variable, such as SRGRAD_PORT. SRGRAD_API_KEY turns on bearer
-    authentication.
+    authentication, which an address beyond loopback needs.
 
     \b
     Examples:

@@ -35,8 +35,8 @@ def on_loopback_alone(settings: Settings) -> bool:
     """Behind a proxy, that depends on where the proxy is published."""
     if settings.published_at is None:
         return is_loopback(settings.host)
-    name = _without_port(settings.published_at)
-    return _is_an_address(name) and is_loopback(name)
+    name = _without_port(settings.published_at.rpartition("://")[2].partition("/")[0])
+    return name == "localhost" or (_is_an_address(name) and is_loopback(name))
 
 
 class Origins:

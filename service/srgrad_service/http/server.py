@@ -19,7 +19,6 @@ from srgrad_service.stores.opening import open_store
 
 # Longer than the idle time of clients and proxies, so that they are the ones to close a connection.
 _KEEP_ALIVE = 620
-_log = logging.getLogger(__name__)
 
 
 def _logging(level: str) -> dict[str, Any]:
@@ -55,9 +54,12 @@ def _check(settings: Settings) -> None:
     socket.create_server(address, family=family).close()
 
 
-def warn_if_open(settings: Settings) -> None:
-    if settings.api_key is None and not on_loopback_alone(settings):
-        _log.warning("listening beyond loopback without SRGRAD_API_KEY: anyone who can reach it can use it")
+def _require_a_key_beyond_loopback(settings: Settings) -> None:
+    if settings.api_key is None and not settings.open and not on_loopback_alone(settings):
+        raise InvalidRequest(
+            f"others can reach {settings.published_at or settings.host}, and could read and delete every"
+            " dataset; set SRGRAD_API_KEY, or give --open (SRGRAD_OPEN=true) to serve them without a key"
+        )
 
 
 def serve(flags: Mapping[str, object]) -> None:
@@ -71,8 +73,8 @@ def serve(flags: Mapping[str, object]) -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     settings = Settings()
     logging.config.dictConfig(_logging(settings.log_level))
+    _require_a_key_beyond_loopback(settings)
     _check(settings)
-    warn_if_open(settings)
     warm_kernels()
     with tempfile.TemporaryDirectory(prefix="srgrad-") as run_dir:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = run_dir
