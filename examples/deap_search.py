@@ -8,7 +8,7 @@ import argparse
 import operator
 import random
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,12 @@ def known_law() -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_on_srgrad(data: Dataset, individuals: Sequence[Any]) -> list[tuple[float, Sequence[float]]]:
-    fits = data.fit_batch(individuals, literals="parameters", max_iterations=ITERATIONS)
+    fits = data.fit_batch(
+        individuals,
+        functions=primitives(len(data.features)),
+        literals="parameters",
+        max_iterations=ITERATIONS,
+    )
     return [(fit.loss, fit.theta.tolist()) for fit in fits]
 
 
@@ -42,6 +47,7 @@ def constants(individual: Any) -> list[int]:
     return [at for at, node in enumerate(individual) if isinstance(getattr(node, "value", None), float)]
 
 
+@cache
 def primitives(features: int) -> Any:
     known = gp.PrimitiveSet("model", features)
     for function in (operator.add, operator.sub, operator.mul, operator.truediv):
@@ -84,9 +90,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with Client(arguments.url) if arguments.url else Client.local() as client:
         data = client.register(arguments.file) if arguments.file else client.register(*known_law())
-        best = data.fit(
-            search(partial(fit_on_srgrad, data), len(data.features)), literals="parameters", formula=True
-        )
+        found = search(partial(fit_on_srgrad, data), len(data.features))
+        best = data.fit(found, functions=primitives(len(data.features)), literals="parameters", formula=True)
         print(f"{data.target} = {best.formula}\nmse = {best.loss:.3g}")
 
 

@@ -16,8 +16,8 @@ MODEL, x = "a*exp(-k*x0) + c", np.linspace(0, 7, 200)
 with Client(sys.argv[1]) if sys.argv[1:] else Client.local() as client:
     data = client.register(Path(__file__).with_name("decay.csv"))
     fit = data.fit(MODEL, {"a": None, "k": None, "c": None})
-    report = data.report(MODEL, fit.named, interval_method="profile")
-    curve = data.predict(MODEL, fit.named, x, bands=True)
+    report = data.report(fit, interval_method="profile")
+    curve = data.predict(fit, X=x, bands=True)
     plt.plot(data.predict("x0"), data.targets(), "k.")
 
 for name, value, (low, high) in zip(fit.names, fit.theta, report.intervals, strict=True):

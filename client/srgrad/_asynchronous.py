@@ -13,9 +13,9 @@ import numpy as np
 from srgrad._channel import encode
 from srgrad._client import Client
 from srgrad._dataset import Dataset, Description
-from srgrad._expressions import item
 from srgrad._job import Job
 from srgrad._merging import Merger
+from srgrad._operators import Operators
 from srgrad._options import EvaluateOptions, FitOptions, Theta, on_the_wire
 from srgrad._results import Evaluation, Fit, floats
 
@@ -96,11 +96,15 @@ class AsyncDataset(Description, _Twin):
         _Twin.__init__(self, dataset, owner._helpers)
 
     async def _merged(
-        self, batch: Callable[..., Any], expression: object, theta: Theta | None, options: Any
+        self, route: str, batch: Callable[..., Any], expression: object, theta: Theta | None, options: Any
     ) -> Any:
         # What cannot be sent must fail here, and not in a batch with other callers' items.
-        encode(item(expression, theta))
-        kind = self.id, batch, encode(on_the_wire(options, self.rows))
+        encode(self._blocking._requests.written(route, expression, theta, options).own)
+        kind = (
+            self.id,
+            batch,
+            encode(on_the_wire(options, self.rows) | Operators(options.get("functions")).field),
+        )
         return await self._helpers.here().merger.call(
             kind, partial(self._run, batch, **options), expression, theta
         )
@@ -108,7 +112,11 @@ class AsyncDataset(Description, _Twin):
     async def evaluate(
         self, expression: object, theta: Theta | None = None, **options: Unpack[EvaluateOptions]
     ) -> Evaluation:
-        result: Evaluation = await self._merged(Dataset.evaluate_batch, expression, theta, options)
+        if options.get("timeout") is not None:
+            return await self._run(Dataset.evaluate, expression, theta, **options)
+        result: Evaluation = await self._merged(
+            "evaluate", Dataset.evaluate_batch, expression, theta, options
+        )
         return result
 
     async def fit(self, expression: object, theta: Theta | None = None, **options: Unpack[FitOptions]) -> Fit:
@@ -116,10 +124,14 @@ class AsyncDataset(Description, _Twin):
             theta is None
             or np.isnan(floats(list(theta.values()) if isinstance(theta, Mapping) else theta)).any()
         )
-        if unstarted and options.get("search", "auto") == "auto" and options.get("restarts") is None:
-            # In a batch, `auto` would be a local search.
+        search = options.get("search", "auto")
+        searching = search == "global" or (unstarted and search == "auto" and options.get("restarts") is None)
+        # The items of a batch share one deadline, so a call that has its own or may take long is sent alone.
+        if searching or options.get("timeout") is not None:
             return await self._run(Dataset.fit, expression, theta, **options)
-        result: Fit = await self._merged(Dataset.fit_batch, expression, theta, {**options, "formula": True})
+        result: Fit = await self._merged(
+            "fit", Dataset.fit_batch, expression, theta, {**options, "formula": True}
+        )
         return result if options.get("formula") else replace(result, formula=None)
 
     compile = _same(Dataset.compile)
@@ -131,6 +143,7 @@ class AsyncDataset(Description, _Twin):
     predict = _same(Dataset.predict)
     predict_batch = _same(Dataset.predict_batch)
     targets = _same(Dataset.targets)
+    observations = _same(Dataset.observations)
     derivatives = _same(Dataset.derivatives)
     report = _same(Dataset.report)
     report_batch = _same(Dataset.report_batch)

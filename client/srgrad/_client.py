@@ -21,7 +21,7 @@ class Client:
 
     `api_key` defaults to SRGRAD_API_KEY. A request that meets an outage is sent again up to `retries` times,
     with growing pauses. `timeout` is the longest silence on a connection, in seconds; a request that passes
-    it is not sent again. A pickled client holds its key.
+    it is not sent again. A pickled client holds an `api_key` that it was given, but not the variable's.
     """
 
     def __init__(
@@ -32,9 +32,7 @@ class Client:
         retries: int = 8,
         timeout: float = 600,
     ) -> None:
-        self._channel = Channel(
-            HttpTransport(url, api_key or os.environ.get("SRGRAD_API_KEY"), timeout), retries
-        )
+        self._channel = Channel(HttpTransport(url, api_key, timeout), retries)
 
     @classmethod
     def local(cls, data_dir: str | os.PathLike[str] | None = None) -> Self:
@@ -71,8 +69,9 @@ class Client:
     ) -> Dataset:
         """`data` is an array, a pandas or Polars frame, a mapping of columns, or a file's path.
 
-        Without `y` or `target`, the last column is the target. `categories` are columns of labels. Data too
-        large for one dataset is registered as shards, and `shard_bytes` asks for shards of about that size.
+        Without `y` or `target`, the last column is the target unless the names say otherwise. `categories`
+        are columns of labels. Data too large for one dataset is registered as shards, and `shard_bytes` asks
+        for shards of about that size.
         """
         # Importing Arrow takes longer than many programs that never register anything.
         from srgrad._registration import register

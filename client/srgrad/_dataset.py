@@ -1,16 +1,15 @@
 """A registered dataset, and every question that can be asked on it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from srgrad._channel import Channel, encode, target
-from srgrad._errors import NotFound, SrgradError, TooLarge, error_for
-from srgrad._expressions import item, items
+from srgrad._channel import Channel, target
+from srgrad._errors import SrgradError, error_for
 from srgrad._frames import column_names, feature_rows
 from srgrad._groups import GroupFits, groups_from
 from srgrad._job import Job
@@ -27,8 +26,8 @@ from srgrad._options import (
     ReportOptions,
     RowOptions,
     Theta,
-    on_the_wire,
 )
+from srgrad._requests import JOB_ITEMS, Requests, in_parts
 from srgrad._results import (
     Evaluation,
     Fit,
@@ -43,31 +42,6 @@ from srgrad._results import (
     tree_from,
 )
 
-Sent = TypeVar("Sent")
-Answer = TypeVar("Answer")
-
-# Within the service's default limits. Against lower ones, parts are halved until they pass.
-_BATCH_ITEMS, _JOB_ITEMS = 10_000, 200_000
-
-
-def _in_parts(
-    entries: Sequence[Sent], size: int, send: Callable[[Sequence[Sent]], Answer]
-) -> Iterator[Answer]:
-    start = 0
-    while True:
-        part = entries[start : start + size]
-        try:
-            answer = send(part)
-        except TooLarge:
-            if len(part) <= 1:
-                raise
-            size = -(-len(part) // 2)
-            continue
-        yield answer
-        start += len(part)
-        if start >= len(entries):
-            return
-
 
 class Description:
     """What is known of a dataset. `dropped` counts the rows that `missing="drop"` left out of it.
@@ -81,6 +55,7 @@ class Description:
         self.rows: int = reply["rows"]
         self.features: list[str] = reply["features"]
         self.target: str = reply["target"]
+        self.weights: str | None = reply.get("weights")
         self.sigma: str | None = reply.get("sigma")
         self.categories: dict[str, int] = reply.get("categories", {})
         self.shards: list[str] = reply.get("shards", [])
@@ -95,60 +70,22 @@ class Dataset(Description):
     """A registered dataset. Get one from `Client.register` or `Client.dataset`.
 
     An expression is text, a nested tree, a postfix list, a `Tree`, a Python function, a SymPy expression, or
-    a DEAP or gplearn individual. Keyword arguments are the fields of the route of the same name. `per_item`
-    has a mapping for each item of a batch or job, with the fields that are its own.
+    a DEAP or gplearn individual. A `Fit` stands for the expression, theta and options that made it. Keyword
+    arguments are the fields of the route of the same name. `per_item` has a mapping for each item of a batch
+    or job, with the fields that are its own.
     """
 
     def __init__(self, channel: Channel, reply: Mapping[str, Any]) -> None:
         super().__init__(reply)
-        self._channel, self._path = channel, target("datasets", self.id)
-
-    def _post(self, route: str, document: object, once: bool = False) -> Any:
-        return self._channel.call("POST", f"{self._path}/{route}", encode(document), once)
-
-    def _ask(self, route: str, expression: object, theta: Theta | None, options: Mapping[str, Any]) -> Any:
-        document = item(expression, theta) | on_the_wire(options, self.rows)
-        try:
-            return self._post(route, document)
-        except NotFound as error:
-            if error.code != "tree_not_found" or not isinstance(expression, Tree):
-                raise
-        return self._post(route, document | {"tree": self.compile(expression).id})
-
-    def _ask_many(
-        self,
-        route: str,
-        expressions: Iterable[object],
-        thetas: Iterable[Theta | None] | None,
-        per_item: Iterable[ItemOptions] | None,
-        options: Mapping[str, Any],
-    ) -> list[Any]:
-        shared, pairs = on_the_wire(options, self.rows), items(expressions, thetas)
-
-        def send(entries: Sequence[object]) -> list[Any]:
-            parts = _in_parts(entries, _BATCH_ITEMS, lambda part: self._post(route, shared | {"items": part}))
-            return [result for part in parts for result in part["results"]]
-
-        entries = self._entries(pairs, shared, per_item)
-        results = send(entries)
-        lost = [
-            at
-            for at, result in enumerate(results)
-            if "error" in result and result["error"]["code"] == "tree_not_found"
-        ]
-        if lost:
-            trees = {tree: self.compile(tree).id for tree in {pairs[at][0] for at in lost}}
-            for at, result in zip(
-                lost, send([entries[at] | {"tree": trees[pairs[at][0]]} for at in lost]), strict=True
-            ):
-                results[at] = result
-        return results
+        self._channel, self._requests = channel, Requests(channel, self.id, self.rows)
 
     def compile(self, expression: object, **notation: Unpack[Notation]) -> Tree:
         if not isinstance(expression, Tree):
-            return tree_from(self._post("trees", item(expression, None) | on_the_wire(notation, self.rows)))
-        # A Tree's text is in the default notation, whatever it was first written in.
-        posted = tree_from(self._post("trees", {"expression": expression.expression}))
+            request = self._requests.written("trees", expression, None, notation)
+            if not isinstance(request.model, Tree):
+                return tree_from(self._requests.send("trees", request))
+            expression = request.model
+        posted = tree_from(self._requests.post_again(expression))
         return replace(
             posted, parameters=expression.parameters, theta=expression.theta, names=expression.names
         )
@@ -159,7 +96,7 @@ class Dataset(Description):
     def evaluate(
         self, expression: object, theta: Theta | None = None, **options: Unpack[EvaluateOptions]
     ) -> Evaluation:
-        return evaluation_from(self._ask("evaluate", expression, theta, options))
+        return evaluation_from(self._requests.ask("evaluate", expression, theta, options))
 
     def evaluate_batch(
         self,
@@ -170,12 +107,15 @@ class Dataset(Description):
         **options: Unpack[EvaluateOptions],
     ) -> list[Evaluation]:
         return list(
-            map(evaluation_from, self._ask_many("evaluate/batch", expressions, thetas, per_item, options))
+            map(
+                evaluation_from,
+                self._requests.ask_many("evaluate/batch", expressions, thetas, per_item, options)[0],
+            )
         )
 
     def fit(self, expression: object, theta: Theta | None = None, **options: Unpack[FitOptions]) -> Fit:
-        reply = self._ask("fit", expression, theta, {**options, "formula": True})
-        return fit_from(reply, options.get("formula", False))
+        request = self._requests.written("fit", expression, theta, {**options, "formula": True})
+        return fit_from(self._requests.send("fit", request), request, options.get("formula", False))
 
     def fit_batch(
         self,
@@ -185,7 +125,9 @@ class Dataset(Description):
         per_item: Iterable[ItemOptions] | None = None,
         **options: Unpack[FitOptions],
     ) -> list[Fit]:
-        return list(map(fit_from, self._ask_many("fit/batch", expressions, thetas, per_item, options)))
+        return list(
+            map(fit_from, *self._requests.ask_many("fit/batch", expressions, thetas, per_item, options))
+        )
 
     def fit_groups(
         self,
@@ -212,14 +154,14 @@ class Dataset(Description):
                 "groups": {"start": first, "stop": stop},
                 "thetas": None if starts is None else starts[first:stop],
             }
-            return self._ask(
+            return self._requests.ask(
                 "fit/groups",
                 expression,
                 theta,
                 {**options, **own, "by": by, "standard_errors": standard_errors},
             )
 
-        return groups_from(by, list(_in_parts(range(count), _JOB_ITEMS, send)))
+        return groups_from(by, list(in_parts(range(count), JOB_ITEMS, send)))
 
     def labels(self, category: str) -> dict[int | str, int]:
         """A category's labels in order, each with its number of rows."""
@@ -258,9 +200,9 @@ class Dataset(Description):
         """On the dataset's rows, or on `X`: rows × features, or named columns, with those of labels."""
         fields: dict[str, Any] = {**options, "bands": bands or None}
         if X is None:
-            replies = [self._ask("predict", expression, theta, fields)]
+            replies = [self._requests.ask("predict", expression, theta, fields)]
         else:
-            rows, labels = self._new_rows(X, options)
+            rows, labels, noise = self._new_rows(X, options, bands)
 
             def send(places: Sequence[int]) -> Any:
                 some = (
@@ -271,10 +213,11 @@ class Dataset(Description):
                 own = {
                     "X": rows[some],
                     "labels": {name: given[some] for name, given in labels.items()} or None,
+                    **{role: values[some] for role, values in noise.items()},
                 }
-                return self._ask("predict", expression, theta, fields | own)
+                return self._requests.ask("predict", expression, theta, fields | own)
 
-            replies = list(_in_parts(range(len(rows)), _JOB_ITEMS, send))
+            replies = list(in_parts(range(len(rows)), JOB_ITEMS, send))
         joined = {
             name: [value for reply in replies for value in reply.get(name, ())]
             for name in ("predictions", "confidence_band", "prediction_band", "warnings")
@@ -282,12 +225,21 @@ class Dataset(Description):
         status = min(reply["status"] for reply in replies)
         return prediction_from(joined | {"status": status}) if bands else floats(joined["predictions"])
 
-    def _new_rows(self, X: Any, options: PredictOptions) -> tuple[list[Any], dict[str, list[Any]]]:
+    def _new_rows(
+        self, X: Any, options: Mapping[str, Any], bands: bool
+    ) -> tuple[list[Any], dict[str, list[Any]], dict[str, list[float]]]:
+        """The rows, their labels, and any weights and sigma: from the options, or else from X's columns."""
         given = {name: X[name] for name in self.categories if name in (column_names(X) or ())} | dict(
             options.get("labels") or {}
         )
         labels = {name: np.asarray(column, object).tolist() for name, column in given.items()}
-        return feature_rows(X, self.features).tolist(), labels
+        rows, noise = feature_rows(X, self.features).tolist(), {}
+        for role, name in (("weights", self.weights), ("sigma", self.sigma)):
+            values = options.get(role)
+            values = X[name] if values is None and bands and name in (column_names(X) or ()) else values
+            if values is not None:
+                noise[role] = [float(values)] * len(rows) if np.ndim(values) == 0 else floats(values).tolist()
+        return rows, labels, noise
 
     def predict_batch(
         self,
@@ -301,26 +253,34 @@ class Dataset(Description):
     ) -> list[Prediction]:
         fields: dict[str, Any] = {**options, "bands": bands or None}
         if X is not None:
-            rows, labels = self._new_rows(X, options)
-            fields |= {"X": rows, "labels": labels or None}
+            rows, labels, noise = self._new_rows(X, options, bands)
+            fields |= {"X": rows, "labels": labels or None, **noise}
         return list(
-            map(prediction_from, self._ask_many("predict/batch", expressions, thetas, per_item, fields))
+            map(
+                prediction_from,
+                self._requests.ask_many("predict/batch", expressions, thetas, per_item, fields)[0],
+            )
         )
 
     def targets(self, **options: Unpack[RowOptions]) -> Floats:
-        return floats(self._ask("predict", "0", None, {**options, "targets": True})["targets"])
+        return self.observations(**options)["targets"]
+
+    def observations(self, **options: Unpack[RowOptions]) -> dict[str, Floats]:
+        """The rows' `targets`, and their `weights` and `sigma` if the dataset has them."""
+        reply = self._requests.ask("predict", "0", None, {**options, "targets": True})
+        return {role: floats(reply[role]) for role in ("targets", "weights", "sigma") if role in reply}
 
     def derivatives(
         self, expression: object, theta: Theta | None = None, **options: Unpack[DerivativeOptions]
     ) -> dict[str, Floats]:
         """Under the same keys as were asked."""
-        reply = self._ask("derivatives", expression, theta, options)
+        reply = self._requests.ask("derivatives", expression, theta, options)
         return {key: floats(value) for key, value in reply.items() if key != "status"}
 
     def report(
         self, expression: object, theta: Theta | None = None, **options: Unpack[ReportOptions]
     ) -> Report:
-        return report_from(self._ask("report", expression, theta, options))
+        return report_from(self._requests.ask("report", expression, theta, options))
 
     def report_batch(
         self,
@@ -330,17 +290,26 @@ class Dataset(Description):
         per_item: Iterable[ItemOptions] | None = None,
         **options: Unpack[ReportOptions],
     ) -> list[Report]:
-        return list(map(report_from, self._ask_many("report/batch", expressions, thetas, per_item, options)))
+        return list(
+            map(
+                report_from,
+                self._requests.ask_many("report/batch", expressions, thetas, per_item, options)[0],
+            )
+        )
 
     def objective(self, expression: object, **options: Unpack[LossOptions]) -> Objective:
-        notation: Any = {name: value for name, value in options.items() if name in Notation.__annotations__}
-        tree = self.compile(expression, **notation)
+        request = self._requests.written("derivatives", expression, None, options)
+        fields = {
+            name: value for name, value in request.own.items() if name not in ("expression", "tree", "theta")
+        }
+        notation: Any = {name: value for name, value in fields.items() if name in Notation.__annotations__}
+        tree = self.compile(request.model, **notation)
         # Lifted literals make room for a custom loss's parameters only where the two are sent together.
-        if isinstance(expression, Tree) or not isinstance(options.get("loss"), Mapping):
-            return Objective(self._ask, tree, tree, options)
-        written = item(expression, None)
-        model = written.pop("expression")
-        return Objective(self._ask, tree, model, written | on_the_wire(options, self.rows))
+        if isinstance(fields.get("loss"), Mapping):
+            return Objective(self._requests.ask, tree, request.model, fields)
+        return Objective(
+            self._requests.ask, tree, tree, {name: fields[name] for name in fields.keys() - notation}
+        )
 
     def submit(
         self,
@@ -352,51 +321,25 @@ class Dataset(Description):
         **options: Unpack[FitOptions],
     ) -> Job:
         """Start a job. A population too large for one request becomes several, which the `Job` joins."""
-        shared = on_the_wire(options, self.rows)
-        pairs = items(expressions, thetas)
-        # A job reads its trees as it is accepted, and is too late to post one that has expired by then.
-        fresh = {
-            tree: self.compile(tree) for tree in {model for model, _ in pairs if isinstance(model, Tree)}
-        }
-        entries = self._entries(
-            [(fresh[model] if isinstance(model, Tree) else model, theta) for model, theta in pairs],
-            shared,
-            per_item,
-        )
+        batches, failed = self._requests.batches(kind, expressions, thetas, per_item, options)
+        if failed or len(batches) > 1:
+            raise error_for("invalid_request", "the Fits of one job must be sound, and share their options")
+        [(shared, _, origins)] = batches
+
+        def start(part: Sequence[object]) -> Any:
+            return self._requests.post("jobs", shared | {"kind": kind, "items": part}, True)
+
         ids: list[str] = []
         try:
-            for reply in _in_parts(
-                entries,
-                _JOB_ITEMS,
-                lambda part: self._post("jobs", shared | {"kind": kind, "items": part}, True),
-            ):
+            # A job reads its trees as it is accepted, and is too late to post one that has expired by then.
+            for reply in in_parts(self._requests.with_fresh_trees(origins), JOB_ITEMS, start):
                 ids.append(reply["id"])
         except BaseException:
             with suppress(SrgradError):
                 Job(self._channel, ids).cancel()
             raise
-        return Job(self._channel, ids)
+        return Job(self._channel, ids, origins)
 
     def delete(self) -> None:
         """The shards of a joined dataset are datasets of their own, and stay."""
-        self._channel.call("DELETE", self._path)
-
-    def _entries(
-        self,
-        pairs: Sequence[tuple[object, Any]],
-        shared: Mapping[str, Any],
-        per_item: Iterable[ItemOptions] | None,
-    ) -> list[dict[str, Any]]:
-        """What the caller says of the dialect stands above what an individual's type suggests."""
-        entries = [item(expression, theta) for expression, theta in pairs]
-        for name in {"dialect", "variables"} & shared.keys():
-            for entry in entries:
-                entry.pop(name, None)
-        if per_item is None:
-            return entries
-        own = [on_the_wire(fields, self.rows) for fields in per_item]
-        if len(own) != len(entries):
-            raise error_for(
-                "invalid_request", f"there are {len(entries)} expressions, and per_item has {len(own)}"
-            )
-        return [entry | fields for entry, fields in zip(entries, own, strict=True)]
+        self._channel.call("DELETE", target("datasets", self.id))

@@ -1,5 +1,6 @@
 """From whatever stands for a model to a request's fields. No tool is imported to recognise its objects."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from types import FunctionType
@@ -7,11 +8,13 @@ from typing import Any
 
 from srgrad._errors import error_for
 from srgrad._functions import source_of
+from srgrad._operators import Operators
 from srgrad._options import Theta
 from srgrad._results import Tree, floats
 
 
-def item(expression: object, theta: Theta | None) -> dict[str, Any]:
+def item(expression: object, theta: Theta | None, operators: Operators) -> dict[str, Any]:
+    """The fields of one model. Any functions of its own are added to `operators`."""
     if type(expression) is str:
         fields: dict[str, Any] = {"expression": expression}
     elif isinstance(expression, Tree):
@@ -21,7 +24,7 @@ def item(expression: object, theta: Theta | None) -> dict[str, Any]:
             lacking = expression.parameters - len(given)
             theta = [*given, *expression.theta[-lacking:]] if 0 < lacking <= len(expression.theta) else theta
     else:
-        fields = _foreign(expression)
+        fields = _foreign(expression, operators)
     if theta is not None:
         fields["theta"] = theta
     return fields
@@ -37,12 +40,16 @@ def items(expressions: Iterable[object], thetas: Iterable[Theta | None] | None) 
     return list(zip(listed, paired, strict=True))
 
 
-def _foreign(expression: Any) -> dict[str, Any]:
+def _foreign(expression: Any, operators: Operators) -> dict[str, Any]:
     packages = {kind.__module__.partition(".")[0] for kind in type(expression).__mro__}
     if "deap" in packages:
-        return {"expression": str(expression), "dialect": "deap"}
+        return {"expression": _deap(expression, operators), "dialect": "deap"}
     if "gplearn" in packages and hasattr(program := getattr(expression, "_program", expression), "program"):
-        return {"expression": _gplearn(program.program), "dialect": "gplearn", "variables": "positions"}
+        return {
+            "expression": _gplearn(program.program, operators),
+            "dialect": "gplearn",
+            "variables": "positions",
+        }
     if "sympy" in packages:
         return {"expression": _sympy_printer()().doprint(expression)}
     if isinstance(expression, str | list | dict):
@@ -51,17 +58,29 @@ def _foreign(expression: Any) -> dict[str, Any]:
         return {"expression": source_of(function)}
     raise error_for(
         "invalid_expression",
-        f"cannot read a {type(expression).__name__}: give text, a nested tree, a postfix list, a Tree,"
+        f"cannot read a {type(expression).__name__}: give text, a nested tree, a postfix list, a Tree, a Fit,"
         " a Python function, a SymPy expression, or a DEAP or fitted gplearn individual",
     )
 
 
-def _gplearn(prefix: list[Any]) -> str:
+def _deap(individual: Any, operators: Operators) -> str:
+    if not operators.given:
+        raise error_for(
+            "invalid_expression",
+            "a DEAP individual holds only the names of its primitives; give its primitive set as `functions`",
+        )
+    text = str(individual)
+    for name in operators.constants:
+        text = re.sub(rf"(?<![\w.]){name}(?![\w.(])", f"{name}(0)", text)
+    return text
+
+
+def _gplearn(prefix: list[Any], operators: Operators) -> str:
     """gplearn's own text rounds constants to three decimals."""
     stack: list[str] = []
     for node in reversed(prefix):
         if hasattr(node, "arity"):
-            stack.append(f"{node.name}({', '.join([stack.pop() for _ in range(node.arity)])})")
+            stack.append(f"{operators.name_for(node)}({', '.join([stack.pop() for _ in range(node.arity)])})")
         else:
             stack.append(repr(float(node)) if isinstance(node, float) else f"X{node}")
     return stack[0]

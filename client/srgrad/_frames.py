@@ -1,6 +1,7 @@
 """The names and row labels of what a user passes, which a plain array of its values would lose."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date, timedelta
 from itertools import pairwise
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from srgrad._errors import error_for
 from srgrad._options import Floats
+
+_TIMES = np.datetime64, np.timedelta64, date, timedelta
 
 
 def column_names(data: Any) -> list[Any] | None:
@@ -31,6 +34,16 @@ def _feature_columns(names: list[Any], features: Sequence[str]) -> list[Any]:
     raise error_for("invalid_request", f"X has no column {absent[0]!r}, which is a feature")
 
 
+def _numbers(values: Any) -> Floats:
+    """NumPy would count a date's ticks, drop an imaginary part, and read what a mask hides."""
+    array = np.asanyarray(values)
+    if array.dtype.kind in "mMc" or (
+        array.dtype == object and any(isinstance(each, _TIMES) for each in array.flat)
+    ):
+        raise TypeError("it holds dates, durations or complex numbers; give them in the dataset's own unit")
+    return np.asarray(np.ma.filled(array.astype(np.float64), np.nan))
+
+
 def feature_rows(data: Any, features: Sequence[str]) -> Floats:
     """Rows × features."""
     names = column_names(data)
@@ -38,8 +51,8 @@ def feature_rows(data: Any, features: Sequence[str]) -> Floats:
         names = _feature_columns(names, features)
     try:
         if names:
-            return np.column_stack([np.asarray(data[name], np.float64) for name in names])
-        rows = np.asarray(data, np.float64)
+            return np.column_stack([_numbers(data[name]) for name in names])
+        rows = _numbers(data)
     except (ValueError, TypeError) as error:
         raise error_for("invalid_request", f"X is not a table of numbers: {error}") from None
     return rows[:, None] if rows.ndim == 1 and len(features) == 1 else rows

@@ -16,34 +16,58 @@ import numpy as np
 from srgrad._errors import error_for
 
 # Their functions are the service's own, by name.
-_LIBRARIES = "numpy", "math", "scipy", "jax", "torch"
+_LIBRARIES = "numpy", "math", "scipy", "jax", "torch", "operator", "builtins"
+# Their wrappers leave a function's value as it is, and keep the function in one of these attributes.
+_WRAPPING = "numpy", "numba", "jax", "jaxlib", "torch", "functools", "joblib"
+_INNER = "py_func", "pyfunc", "_obj", "__wrapped__"
 _LONGEST_CONSTANT = 1000
 
 
 def source_of(function: FunctionType) -> str:
+    """A program whose main function is this one."""
+    function = _unwrapped(function)
+    if hasattr(function, "__wrapped__"):
+        raise error_for("invalid_expression", "a decorator changes this function; send one that calls it")
+    return definitions_of("model" if function.__name__ == "<lambda>" else function.__name__, function)
+
+
+def definitions_of(name: str, value: object) -> str:
+    """Statements that give a function or a constant this name, after those for all that it uses."""
     definitions: dict[str, tuple[object, str]] = {}
-    text = _definition(
-        "model" if function.__name__ == "<lambda>" else function.__name__, function, definitions
-    )
+    text = _binding(name, value, definitions)
     return "\n".join([*(line for _, line in definitions.values() if line), text])
+
+
+def _unwrapped(value: Any) -> Any:
+    """Without the wrappers that libraries add to compile, cache, vectorise or pickle a function."""
+    while True:
+        code = getattr(value, "__code__", None) if isinstance(value, FunctionType) else None
+        module = value.__globals__.get("__name__", "") if code else type(value).__module__
+        inner = next((vars(value)[name] for name in _INNER if name in getattr(value, "__dict__", ())), None)
+        if inner is None or module.partition(".")[0] not in _WRAPPING:
+            return value
+        value = inner
 
 
 def _definition(name: str, function: FunctionType, definitions: dict[str, tuple[object, str]]) -> str:
     """What the function uses is added to `definitions`, by name."""
-    function = inspect.unwrap(function)
     definitions[name] = function, ""
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     around = function.__globals__ | {free: cell.cell_contents for free, cell in cells}
     for used in dict.fromkeys([*function.__code__.co_freevars, *_globals_in(function.__code__)]):
-        if used in definitions and definitions[used][0] is not inspect.unwrap(around.get(used)):
+        value = _unwrapped(around.get(used))
+        if used in definitions and definitions[used][0] is not value:
             raise error_for("invalid_expression", f"the name {used} stands for two things in this function")
         if used in around and used not in definitions:
-            value = around[used]
             line = _binding(used, value, definitions)
             definitions.pop(used, None)
-            definitions[used] = inspect.unwrap(value), line
-    node = copy.deepcopy(_syntax(function.__code__))
+            definitions[used] = value, line
+    node, keywords = copy.deepcopy(_syntax(function.__code__)), function.__kwdefaults__ or {}
     node.args.defaults = [_constant(name, value) for value in function.__defaults__ or ()]
+    node.args.kw_defaults = [
+        _constant(name, keywords[argument.arg]) if argument.arg in keywords else None
+        for argument in node.args.kwonlyargs
+    ]
     if isinstance(node, ast.FunctionDef):
         node.name, node.decorator_list = name, []
     return ast.unparse(node) if isinstance(node, ast.FunctionDef) else f"{name} = {ast.unparse(node)}"
@@ -59,11 +83,16 @@ def _globals_in(code: CodeType) -> Iterator[str]:
 def _binding(name: str, value: Any, definitions: dict[str, tuple[object, str]]) -> str:
     if isinstance(value, ModuleType):
         return f"import {value.__name__} as {name}"
-    module = getattr(value, "__module__", None) or ""
-    if isinstance(value, np.ufunc) or (callable(value) and module.partition(".")[0] in _LIBRARIES):
+    value = _unwrapped(value)
+    module = (getattr(value, "__module__", None) or "").removeprefix("_")
+    if isinstance(value, np.ufunc) or (hasattr(value, "__name__") and module.partition(".")[0] in _LIBRARIES):
         return f"from {module or 'scipy.special'} import {value.__name__} as {name}"
-    if isinstance(function := getattr(value, "py_func", value), FunctionType):
-        return _definition(name, function, definitions)
+    if isinstance(value, FunctionType):
+        return _definition(name, value, definitions)
+    if callable(value):
+        raise error_for(
+            "invalid_expression", f"a {type(value).__name__} has no source; write a `def` that calls it"
+        )
     return f"{name} = {ast.unparse(_constant(name, value))}"
 
 
@@ -87,13 +116,23 @@ def _constant(name: str, value: Any) -> ast.expr:
     )
 
 
-@lru_cache(256)
+def _holds(node: Any, start: tuple[Any, Any], end: tuple[Any, Any]) -> bool:
+    body = node.body
+    return bool((body.lineno, body.col_offset) <= start and end <= (body.end_lineno, body.end_col_offset))
+
+
 def _syntax(code: CodeType) -> ast.FunctionDef | ast.Lambda:
+    """Code objects of different files may be equal, so the file is a part of the key."""
+    return _syntax_in(code.co_filename, code)
+
+
+@lru_cache(256)
+def _syntax_in(file: str, code: CodeType) -> ast.FunctionDef | ast.Lambda:
     try:
         lines, _ = inspect.findsource(code)
     except OSError:
         raise error_for(
-            "invalid_expression", "Python has not kept this function's source; send its text instead"
+            "invalid_expression", "Python has not kept this function's source, so it must be sent as text"
         ) from None
     found = [
         node
@@ -102,6 +141,12 @@ def _syntax(code: CodeType) -> ast.FunctionDef | ast.Lambda:
         and getattr(node, "name", "<lambda>") == code.co_name
         and min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))) == code.co_firstlineno
     ]
+    if len(found) > 1:
+        # Of the lambdas on one line, it is the innermost whose body holds all its instructions.
+        spans = [
+            ((line, column), (end_line, end)) for line, end_line, column, end in code.co_positions() if end
+        ]
+        found = [node for node in found if spans and all(_holds(node, *span) for span in spans)][-1:]
     if len(found) != 1:
         raise error_for("invalid_expression", "cannot tell which lambda this is; write each on its own line")
     return found[0]

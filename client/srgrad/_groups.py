@@ -28,6 +28,7 @@ class GroupFits:
     iterations: list[int]
     stop: list[str | None]
     standard_errors: Floats | None
+    chi_square: Floats | None
     warnings: list[Mapping[str, Any]]
     errors: list[Mapping[str, Any]]
     scale: Floats | None
@@ -47,7 +48,7 @@ class GroupFits:
             listed += zip(("scale.a", "scale.b"), self.scale.T, strict=True)
         listed += [
             (name, getattr(self, name))
-            for name in ("loss", "validation_loss", "formula", "rows", "status", "stop")
+            for name in ("loss", "chi_square", "validation_loss", "formula", "rows", "status", "stop")
         ]
         codes: dict[int | str, list[str]] = {}
         for note in [*self.warnings, *self.errors]:
@@ -94,6 +95,11 @@ def groups_from(by: str, replies: Sequence[Mapping[str, Any]]) -> GroupFits:
         theta=floats(joined("theta")),
         loss=np.where(np.isnan(losses), np.inf, losses),
         standard_errors=numbers("standard_errors"),
+        chi_square=floats(
+            [value for reply in replies for value in reply.get("chi_square", [None] * len(reply["loss"]))]
+        )
+        if any("chi_square" in reply for reply in replies)
+        else None,
         scale=numbers("scale"),
         validation_loss=numbers("validation_loss"),
         gradient=floats([row or [None] * size for row in joined("gradient")])

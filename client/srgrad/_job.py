@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from tqdm import tqdm
 
 from srgrad._channel import Channel, target
 from srgrad._errors import error_for, error_from
-from srgrad._results import Evaluation, Fit, Progress, evaluation_from, fit_from
+from srgrad._results import Evaluation, Fit, Origin, Progress, evaluation_from, fit_from
 
 _PAGE = 5000
 _LONGEST_POLL = 0.25
@@ -17,8 +18,8 @@ _LONGEST_POLL = 0.25
 class Job:
     """A batch that runs in the background. `Dataset.submit` starts one, and `Client.job` finds it again."""
 
-    def __init__(self, channel: Channel, ids: Sequence[str]) -> None:
-        self._channel, self.ids = channel, list(ids)
+    def __init__(self, channel: Channel, ids: Sequence[str], origins: Sequence[Origin] = ()) -> None:
+        self._channel, self.ids, self._origins = channel, list(ids), origins
 
     def __repr__(self) -> str:
         return f"<Job {' '.join(self.ids)}>"
@@ -47,7 +48,6 @@ class Job:
         """A `Fit` or an `Evaluation` for each item, in order, up to the first that is not finished."""
         results: list[Fit | Evaluation] = []
         for job in self._each("GET"):
-            read = fit_from if job["kind"] == "fit" else evaluation_from
             first = len(results)
             while len(results) - first < job["total"]:
                 page = self._channel.call(
@@ -55,7 +55,13 @@ class Job:
                 )
                 if not page["results"]:
                     return results
-                results += map(read, page["results"])
+                origins = chain(self._origins[len(results) : len(results) + _PAGE], repeat(None))
+                fitted = job["kind"] == "fit"
+                results += (
+                    map(fit_from, page["results"], origins)
+                    if fitted
+                    else map(evaluation_from, page["results"])
+                )
         return results
 
     def wait(self, progress: bool = False) -> list[Any]:

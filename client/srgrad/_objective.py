@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,36 +10,70 @@ from numpy.typing import ArrayLike
 from srgrad._options import Floats
 from srgrad._results import Tree, floats
 
+# The wall stands higher than the highest loss by this share, even where the loss has no slope.
+_MARGIN = 1e-6
+
+
+class _Point(NamedTuple):
+    """A theta, with its loss and gradient."""
+
+    theta: Floats
+    loss: float
+    gradient: Floats
+
 
 class Objective:
     """A model's loss as a function for optimizers, from `Dataset.objective`. It gives (loss, gradient).
 
-    Where the loss or its gradient is not finite, the loss is infinity and the gradient 0, so that a line
-    search backs off. `fun`, `jac`, `hess` and `hessp` are the arguments of `scipy.optimize.minimize`.
+    Where either is not finite, it gives a wall: a finite value above all the losses so far, which slopes down
+    to the best point. Before any finite point it gives infinity, with a gradient of NaN. `fun`, `jac`, `hess`
+    and `hessp` are the arguments of `scipy.optimize.minimize`.
     """
 
     def __init__(
         self, ask: Callable[..., Any], tree: Tree, model: object, options: Mapping[str, Any]
     ) -> None:
         self._ask_dataset, self.tree, self._model, self._options = ask, tree, model, options
-        self._last: tuple[bytes, float, Floats] | None = None
+        # The last theta's bytes, with its point if that is finite.
+        self._last: tuple[bytes, _Point | None] | None = None
+        self._best: _Point | None = None
+        self._highest = -math.inf
 
     def _ask(self, route: str, theta: Floats, more: Mapping[str, Any]) -> Any:
         return self._ask_dataset(route, self._model, theta, {**self._options, **more})
 
+    def _at(self, theta: Floats) -> _Point | None:
+        """None where it is not finite. `fun` and `jac` are called in turn, which takes one request."""
+        last = self._last
+        if last is not None and last[0] == theta.tobytes():
+            return last[1]
+        reply = self._ask("evaluate", theta, {}) if np.isfinite(theta).all() else {"status": "non_finite"}
+        point = (
+            _Point(theta, float(reply["loss"]), floats(reply["gradient"]))
+            if reply["status"] == "ok"
+            else None
+        )
+        if point:
+            self._highest = max(self._highest, point.loss)
+            self._best = point if self._best is None or point.loss < self._best.loss else self._best
+        self._last = theta.tobytes(), point
+        return point
+
+    @np.errstate(all="ignore")
+    def _wall(self, theta: Floats) -> tuple[float, Floats]:
+        """A line search cannot interpolate towards infinity: L-BFGS-B would stop as if converged."""
+        if (best := self._best) is not None and best.theta.shape == theta.shape:
+            step = theta - best.theta
+            height = self._highest + _MARGIN * abs(self._highest) + abs(float(best.gradient @ step))
+            # The slope of the parabola that rises to this height from the best point.
+            gradient = 2 * (height - best.loss) / (step @ step) * step
+            if math.isfinite(height) and np.isfinite(gradient).all():
+                return height, gradient
+        return math.inf, np.full(len(theta), np.nan)
+
     def __call__(self, theta: ArrayLike) -> tuple[float, Floats]:
-        point, last = floats(theta), self._last
-        # `fun` and `jac` are called in turn at one point, which takes one request.
-        if last is None or last[0] != point.tobytes():
-            reply: Any = (
-                self._ask("evaluate", point, {}) if np.isfinite(point).all() else {"status": "non_finite"}
-            )
-            if reply["status"] == "ok":
-                last = point.tobytes(), reply["loss"], floats(reply["gradient"])
-            else:
-                last = point.tobytes(), math.inf, np.zeros(len(point))
-            self._last = last
-        return last[1], last[2].copy()
+        point = self._at(theta := floats(theta))
+        return (point.loss, point.gradient.copy()) if point else self._wall(theta)
 
     def _derivative(self, theta: ArrayLike, key: str, value: object = True) -> Floats:
         return floats(self._ask("derivatives", floats(theta), {key: value})[key])
@@ -51,9 +85,9 @@ class Objective:
         return self(theta)[1]
 
     def hess(self, theta: ArrayLike) -> Floats:
-        """0 where the loss is infinity: some methods ask for it before they reject the point."""
+        """0 on the wall: some methods ask for it before they reject the point."""
         matrix = self._derivative(theta, "hessian")
-        return matrix if np.isfinite(matrix).all() or self.fun(theta) < math.inf else np.zeros_like(matrix)
+        return matrix if np.isfinite(matrix).all() or self._at(floats(theta)) else np.zeros_like(matrix)
 
     def hessp(self, theta: ArrayLike, direction: ArrayLike) -> Floats:
         return self._derivative(theta, "hvp", floats(direction))

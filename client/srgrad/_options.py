@@ -1,5 +1,6 @@
 """The keyword arguments of the client's methods. They are the routes' own fields."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict
 
@@ -20,6 +21,8 @@ class Notation(TypedDict, total=False):
     variables: Literal["names", "positions"]
     literals: Literal["constants", "parameters"]
     parameters: Sequence[str]
+    # Text, a mapping of names to functions, or DEAP's primitive set.
+    functions: Any
 
 
 class RowOptions(Notation, total=False):
@@ -63,6 +66,7 @@ class ItemOptions(Limits, total=False):
 
     rows: RowChoice
     validation_rows: RowChoice
+    scaled_by: ArrayLike
     dialect: str
     variables: Literal["names", "positions"]
     parameters: Sequence[str]
@@ -97,7 +101,14 @@ class DerivativeOptions(LossOptions, total=False):
     residual_jacobian: bool
 
 
-class ReportOptions(LossOptions, Limits, total=False):
+class OfAFit(Limits, total=False):
+    """The keywords that say how a theta was fitted."""
+
+    validation_rows: RowChoice
+    scaled_by: ArrayLike
+
+
+class ReportOptions(LossOptions, OfAFit, total=False):
     """The keywords of `report`."""
 
     confidence: float
@@ -107,20 +118,37 @@ class ReportOptions(LossOptions, Limits, total=False):
     seed: int
 
 
-class PredictOptions(LossOptions, Limits, total=False):
+class PredictOptions(LossOptions, OfAFit, total=False):
     """The keywords of `predict`. The loss and the limits are for bands."""
 
     labels: Mapping[str, Any]
+    weights: ArrayLike
+    sigma: ArrayLike
     confidence: float
 
 
 def on_the_wire(options: Mapping[str, Any], rows: int) -> dict[str, Any]:
-    """For a dataset of so many `rows`."""
-    return {
-        name: _rows(value, rows) if name in ("rows", "validation_rows") else value
-        for name, value in options.items()
-        if value is not None
-    }
+    """For a dataset of so many `rows`. It leaves out `functions`, which `Operators` writes."""
+    fields = {name: value for name, value in options.items() if value is not None and name != "functions"}
+    for name, value in fields.items():
+        if name in ("rows", "validation_rows"):
+            fields[name] = _rows(value, rows)
+        elif name == "bounds":
+            _check_bounds(value)
+        elif name != "timeout" or value != math.inf:
+            for each in value.values() if name == "loss" and isinstance(value, Mapping) else [value]:
+                # JSON would hold null in its place, which asks for the default.
+                if isinstance(each, float | np.floating) and not math.isfinite(each):
+                    raise error_for("invalid_request", f"{name}: {each} is not a finite number")
+    return fields
+
+
+def _check_bounds(bounds: Any) -> None:
+    """An open end is sent as null, as NaN and an infinity at the wrong end would be."""
+    for pair in bounds.values() if isinstance(bounds, Mapping) else bounds if np.iterable(bounds) else ():
+        for end, open_end in zip(pair if np.iterable(pair) else (), (-math.inf, math.inf), strict=False):
+            if isinstance(end, float | np.floating) and not math.isfinite(end) and end != open_end:
+                raise error_for("invalid_request", f"bounds: {end} is no bound; write None for an open end")
 
 
 def _rows(choice: RowChoice, rows: int) -> object:

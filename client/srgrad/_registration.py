@@ -70,7 +70,8 @@ def _as_shards(channel: Channel, options: dict[str, Any], send_parts: Callable[[
     new: list[str] = []
 
     def send(file: IO[bytes]) -> int:
-        roles = {"features": parts[0]["features"] or [""], "target": parts[0]["target"]} if parts else {}
+        roles = {role: parts[0].get(role) for role in ("features", "target", "sigma")} if parts else {}
+        roles |= {"features": [""]} if parts and not roles["features"] else {}
         try:
             status, part = channel.exchange("POST", target("datasets", **options | roles), file)
         except InvalidDataset as error:

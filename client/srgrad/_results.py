@@ -3,13 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from srgrad._errors import SrgradError, error_for, error_from
 from srgrad._options import Floats
 from srgrad._symbolic import to_sympy
+
+_FIGURES = "log_likelihood", "aic", "bic", "mdl", "dof", "chi_square", "p_value"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,12 +69,28 @@ class Report:
     names: Sequence[str] = ()
     correlation: Floats = field(default_factory=lambda: np.empty((0, 0)))
     warnings: Sequence[Mapping[str, str]] = ()
+    loss_name: str = ""
+    dof: float = math.nan
+    chi_square: float = math.nan
+    p_value: float = math.nan
     error: SrgradError | None = None
+
+
+class Origin(NamedTuple):
+    """The request that made a fit: its dataset's id, its model, and the item's `own` and `shared` fields."""
+
+    dataset: str
+    model: object
+    own: Mapping[str, Any]
+    shared: Mapping[str, Any]
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Fit(Evaluation):
-    """An evaluation at the fitted theta, and how the search went."""
+    """An evaluation at the fitted theta, and how the search went.
+
+    It may stand for the expression, theta and options that made it, as in `data.report(fit)`.
+    """
 
     theta: Floats
     iterations: int
@@ -83,6 +101,7 @@ class Fit(Evaluation):
     report: Report | None = None
     warnings: Sequence[Mapping[str, str]] = ()
     _text: str | None = field(default=None, repr=False)
+    _origin: Origin | None = field(default=None, repr=False)
 
     @property
     def named(self) -> dict[str, float]:
@@ -151,7 +170,7 @@ def evaluation_from(reply: Mapping[str, Any]) -> Evaluation:
     return Evaluation(**_shared(reply))
 
 
-def fit_from(reply: Mapping[str, Any], formula: bool = True) -> Fit:
+def fit_from(reply: Mapping[str, Any], origin: Origin | None = None, formula: bool = True) -> Fit:
     return Fit(
         **_shared(reply),
         theta=floats(reply.get("theta", ())),
@@ -162,6 +181,7 @@ def fit_from(reply: Mapping[str, Any], formula: bool = True) -> Fit:
         warnings=reply.get("warnings", []),
         formula=reply.get("formula") if formula else None,
         _text=reply.get("formula"),
+        _origin=origin,
         report=report_from(reply["report"]) if "report" in reply else None,
     )
 
@@ -192,11 +212,13 @@ def _square(rows: Sequence[Any]) -> Floats:
 def report_from(reply: Mapping[str, Any]) -> Report:
     errors = floats(reply.get("standard_errors", ()))
     metrics = reply.get("metrics", {})
+    figures: dict[str, Any] = {name: _number(reply.get(name)) for name in _FIGURES}
     return Report(
         status=reply["status"],
         loss=_loss(reply.get("loss")),
         metrics={name: _number(value) for name, value in metrics.items()},
-        **{name: _number(reply.get(name)) for name in ("log_likelihood", "aic", "bic", "mdl")},
+        **figures,
+        loss_name=reply.get("loss_name", ""),
         rank=reply.get("rank"),
         standard_errors=errors,
         covariance=_square(reply.get("covariance", ())),

@@ -106,6 +106,7 @@ class HttpTransport:
 
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
         self._arguments = url, api_key, timeout
+        api_key = api_key or os.environ.get("SRGRAD_API_KEY")
         try:
             parts = urlsplit(url)
             host, port = parts.hostname or "", parts.port or {"http": 80, "https": 443}[parts.scheme]

@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import math
 import operator
+import pickle
 import subprocess
 import sys
 import time
@@ -104,7 +105,7 @@ def test_deap_and_gplearn_individuals_in_one_batch(client):
     functions = ("add", "div", "log", "sqrt", "inv", "max")
     regressor = SymbolicRegressor(population_size=40, generations=1, function_set=functions, random_state=0)
     programs = regressor.fit(X[:, None], Y)._programs[0]
-    results = client.register(X, Y).evaluate_batch([individual, regressor, *programs])
+    results = client.register(X, Y).evaluate_batch([individual, regressor, *programs], functions=known)
     predictions = [
         1.25,
         regressor.predict(X[:, None]),
@@ -189,6 +190,61 @@ def test_a_line_search_backs_off_from_where_the_model_is_undefined(client):
     assert objective([1])[0] == objective([math.nan])[0] == math.inf
     assert optimize.minimize(objective, [-0.5], jac=True).x == pytest.approx([0.05], rel=1e-4)
     assert optimize.least_squares(objective.residuals, [-3], objective.jacobian).x == pytest.approx([0.05])
+
+
+@pytest.mark.parametrize("method", ["L-BFGS-B", "BFGS", "TNC", "SLSQP"])
+def test_no_optimizer_takes_the_wall_for_an_optimum(local, method):
+    """Each first step from these starts lands where the logarithm is undefined."""
+    rng, x = np.random.default_rng(0), np.linspace(1, 10, 40)
+    for height, shift in zip(rng.uniform(1, 5, 20), rng.uniform(0.3, 0.9, 20), strict=True):
+        objective = local.register(x, height * np.log(x - shift)).objective("t0*log(x0 - t1)")
+        assert not optimize.minimize(objective, [1, 2], jac=True, method=method).success
+        for start in ([8, 0.2], [2 * height, 0]):
+            found = optimize.minimize(
+                objective, start, jac=True, method=method, options={"maxfun": 500} if method == "TNC" else {}
+            )
+            assert found.x == pytest.approx([height, shift], rel=2e-2)
+
+
+def test_numbers_that_json_would_turn_into_defaults_are_refused(client):
+    data = client.register(X, Y)
+    for options in (
+        {"bounds": [[math.nan, 1], None]},
+        {"bounds": np.array([[0, 9], [math.inf, math.inf]])},
+        {"loss": {"name": "huber", "delta": math.inf}},
+        {"timeout": math.nan},
+    ):
+        with pytest.raises(srgrad.InvalidRequest, match=r"nan|inf"):
+            data.fit(DECAY, **options)
+    assert data.fit(DECAY, bounds=[[-math.inf, math.inf], [0, None]]).theta == pytest.approx([2, 0.5])
+
+
+DAYS = pd.date_range("2020-01-01", periods=2)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        DAYS.to_numpy(),
+        pd.DataFrame({"x0": DAYS.tz_localize("UTC")}),
+        pl.DataFrame({"x0": DAYS.date.tolist()}),
+        {"x0": DAYS - DAYS[0]},
+        list(DAYS.to_numpy()),
+        [1j],
+        np.ma.array([1.0], mask=[True]),
+    ],
+    ids=range(7),
+)
+def test_predict_takes_no_date_for_a_number(client, rows):
+    with pytest.raises(srgrad.InvalidRequest):
+        client.register(X, Y).predict("x0", X=rows)
+
+
+def test_a_pickle_holds_no_key_from_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("SRGRAD_API_KEY", "sesame")
+    with Server(tmp_path, api_key="sesame") as server:
+        saved = pickle.dumps(Client(server.url).register(X, Y))
+        assert (b"sesame" in saved, pickle.loads(saved).evaluate("x0").status) == (False, "ok")
 
 
 def test_expired_trees_are_posted_again_and_large_batches_split(tmp_path):
