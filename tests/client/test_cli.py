@@ -65,11 +65,40 @@ def test_the_plot_takes_a_sigma(srgrad):
     assert (result.exit_code, imread("bars.png").std() > 0) == (0, True)
 
 
-def test_fit_says_when_sigma_is_unused_or_the_start_is_flat(srgrad):
-    Path("data.csv").write_text("x0,e,y\n500,1,2\n550,2,3\n600,1,2\n")
-    line = "fit", "data.csv", "t0*x0", "--sigma", "e"
-    assert "--loss gaussian" in srgrad(*line).stderr
-    assert srgrad(*line, "--loss", "gaussian").stderr == ""
+def test_a_file_with_errors_gives_curve_fits_answer(srgrad):
+    sigma = np.linspace(0.01, 0.03, len(X))
+    np.savetxt("data.csv", np.column_stack([X, Y, sigma]), delimiter=",", header="x,y,yerr", comments="")
+    theta, covariance = curve_fit(lambda x, a, b: a * np.exp(-b * x), X, Y, sigma=sigma, absolute_sigma=True)
+    lines = {
+        line.split()[0]: line.split()[1:]
+        for line in srgrad("fit", "data.csv", DECAY).stdout.splitlines()
+        if line
+    }
+    for name, value, variance in zip(("t0", "t1"), theta, np.diag(covariance), strict=True):
+        assert list(map(float, lines[name][:2])) == pytest.approx([value, variance**0.5], rel=1e-3)
+    chi_square = np.sum(((Y - theta[0] * np.exp(-theta[1] * X)) / sigma) ** 2)
+    assert (lines["sigma"], float(lines["chi-square"][0])) == (["yerr"], pytest.approx(chi_square))
+    assert "Warning (lack_of_fit)" in srgrad("fit", "data.csv", "t0 + t1*x0").stdout
+
+
+def test_a_model_of_a_link_is_printed_as_one(srgrad):
+    Path("data.csv").write_text("x,n\n0,48\n1,20\n2,9\n")
+    assert srgrad("fit", "data.csv", "t0 + t1*x", "--loss", "poisson").stdout.startswith(
+        "log(mean of n) = 3.8"
+    )
+
+
+def test_a_file_of_functions(srgrad):
+    Path("own.py").write_text("def fall(a):\n    return np.exp(-a)\n")
+    own, plain = (
+        srgrad("fit", DATA, "t0*fall(t1*x0)", "--functions", "own.py", "--json", "--plot"),
+        srgrad("fit", DATA, DECAY, "--json"),
+    )
+    assert json.loads(own.stdout)["theta"] == pytest.approx(json.loads(plain.stdout)["theta"])
+
+
+def test_fit_says_when_the_start_is_flat(srgrad):
+    Path("data.csv").write_text("x0,y\n500,2\n550,3\n600,2\n")
     assert "Warning (plateau)" in srgrad("fit", "data.csv", "t0*exp(-(x0 - t1)^2)", "--theta", "1,1").stdout
 
 

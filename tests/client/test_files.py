@@ -27,11 +27,11 @@ def test_a_file_with_comments_is_cut_into_shards_row_for_row(local, tmp_path, he
 
 def test_the_command_takes_a_program_and_warns_beside_its_json(server, tmp_path):
     (tmp_path / "model.py").write_text("def model(x, params):\n    return params[0] * x\n")
-    (tmp_path / "data.txt").write_text("y   x\n1   3\n2   6\n")
+    (tmp_path / "data.txt").write_text("x   y\ns   m\n1   3\n2   6\n")
     files = [str(tmp_path / name) for name in ("data.txt", "model.py")]
     done = CliRunner().invoke(main, ["fit", *files, "--json", "--url", server.url])
     assert json.loads(done.stdout)["theta"] == pytest.approx([3])
-    assert "target_assumed" in done.stderr
+    assert "units_assumed" in done.stderr
 
 
 def test_the_example_finds_the_program_that_made_its_data(server):

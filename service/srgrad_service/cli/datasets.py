@@ -19,14 +19,15 @@ from srgrad_service.cli.tables import print_table
 
 def _described(dataset: Dataset) -> dict[str, Any]:
     return {
-        name: getattr(dataset, name) for name in ("id", "rows", "features", "target", "categories", "shards")
+        name: getattr(dataset, name)
+        for name in ("id", "rows", "features", "target", "sigma", "categories", "shards")
     }
 
 
 def _show(found: Sequence[Dataset]) -> None:
     print_table(
-        ["id", "rows", "target", "features"],
-        [(d.id, f"{d.rows:,}", d.target, ", ".join(d.features)) for d in found],
+        ["id", "rows", "target", "sigma", "features"],
+        [(d.id, f"{d.rows:,}", d.target, d.sigma or "-", ", ".join(d.features)) for d in found],
     )
 
 
@@ -71,8 +72,6 @@ def add(file: str, as_json: bool, **options: Any) -> None:
         write_json(_described(dataset) | {"dropped": dataset.dropped, "warnings": dataset.warnings})
     else:
         _show([dataset])
-        if dataset.dropped:
-            click.echo(f"{dataset.dropped:,} rows with missing cells were dropped")
 
 
 @datasets.command()

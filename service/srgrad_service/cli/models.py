@@ -9,6 +9,7 @@ import click
 
 from srgrad_service.cli.formulas import program_or_formula, read_formulas
 from srgrad_service.cli.groups import write_groups
+from srgrad_service.cli.links import modelled
 from srgrad_service.cli.options import (
     data_options,
     device_options,
@@ -27,11 +28,6 @@ _SEARCH = ("method", "search", "max_iterations", "restarts", "seed", "device", "
 _UNCERTAINTY = ("errors", "interval_method", "resamples", "confidence")
 
 
-def _note_unread_sigma(sigma: str | None, loss: object) -> None:
-    if sigma and loss in (None, "mse", "sse", "rmse"):
-        click.echo("Note: this loss does not read --sigma; add --loss gaussian to use it.", err=True)
-
-
 @click.command("eval")
 @click.argument("data")
 @click.argument("expression", type=program_or_formula)
@@ -48,7 +44,6 @@ def evaluate(data: str, expression: str, as_json: bool, **options: Any) -> None:
       srgrad eval data.csv "t0*exp(-t1*x0)" --theta 2,0.5
       srgrad eval data.csv "2.0*exp(-0.5*x0)" --loss mae --json
     """
-    _note_unread_sigma(options["sigma"], options["loss"])
     theta, dataset = take_parameters(options), take_dataset(data, options)
     result = dataset.evaluate(expression, theta, explain=True, **options)
     if as_json:
@@ -130,29 +125,27 @@ def fit(
         raise click.UsageError("the options for errors and intervals are for a single fit")
     if by and by not in (options["categories"] or ()):
         options["categories"] = [*(options["categories"] or ()), by]
-    _note_unread_sigma(options["sigma"], options["loss"])
     theta, dataset = take_parameters(options), take_dataset(data, options)
     if by:
         groups = dataset.fit_groups(expression, theta, by=by, standard_errors=True, **options, **search)
-        write_groups(groups, dataset.target, output, as_json)
+        write_groups(groups, modelled(dataset.target, options["loss"]), output, as_json)
     elif ranking:
         formulas, dialect = read_formulas(Path(expression))
         options["dialect"] = options["dialect"] or dialect
-        expression, found = rank(dataset, formulas, theta, options | search, sort, top, as_json)
+        found = rank(dataset, formulas, theta, options | search, sort, top, as_json)
     else:
         found = dataset.fit(expression, theta, formula=True, explain=True, **options, **search)
-        report = dataset.report(expression, found.theta, seed=search["seed"], **options, **uncertainty)
+        report = dataset.report(found, seed=search["seed"], **uncertainty)
         if as_json:
-            write_json(
-                plain(report) | plain(found) | {"target": dataset.target, "report_warnings": report.warnings}
-            )
+            roles = {"target": dataset.target, "sigma": dataset.sigma}
+            write_json(plain(report) | plain(found) | roles | {"report_warnings": report.warnings})
         require_finite(found)
         if not as_json:
             kind = f"{uncertainty['interval_method']} " if uncertainty["interval_method"] else ""
             describe(
                 found,
                 report,
-                dataset.target,
+                dataset,
                 f"{100 * (uncertainty['confidence'] or CONFIDENCE):g}% {kind}interval",
             )
     if plot:
@@ -162,6 +155,6 @@ def fit(
             pictures.draw_groups(dataset, expression, groups, options, Path(plot))
         else:
             pictures.draw(
-                dataset, expression, found, options | {"confidence": uncertainty["confidence"]}, Path(plot)
+                dataset, found, options["loss"], uncertainty["confidence"] or CONFIDENCE, Path(plot)
             )
         click.echo(f"drew {plot}", err=True)

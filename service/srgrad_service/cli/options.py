@@ -45,6 +45,10 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
+def _text_of(path: str) -> str:
+    return Path(path).read_text("utf-8-sig")
+
+
 def _loss(text: str) -> Any:
     return orjson.loads(text) if text.lstrip().startswith("{") else text
 
@@ -62,11 +66,15 @@ service_options = together(
     click.option("--json", "as_json", is_flag=True, help="Write JSON, for scripts."),
 )
 data_options = together(
-    click.option("--target", metavar="COLUMN", help="[default: the last column]"),
+    click.option(
+        "--target", metavar="COLUMN", help="[default: the last column, unless the names say otherwise]"
+    ),
     click.option("--features", type=_names, metavar="A,B", help="[default: all the other columns]"),
     click.option("--categories", type=_names, metavar="A,B", help="Columns of labels, as for t0[A]."),
     click.option("--weights", metavar="COLUMN"),
-    click.option("--sigma", metavar="COLUMN", help="The target's standard deviations, for --loss gaussian."),
+    click.option(
+        "--sigma", metavar="COLUMN", help="The target's standard deviations.  [default: one named as yerr is]"
+    ),
     click.option(
         "--missing", type=click.Choice(["error", "drop"]), help="What to do with rows that lack a cell."
     ),
@@ -88,9 +96,14 @@ model_options = together(
     click.option(
         "--literals", type=click.Choice(["constants", "parameters"]), help="Whether decimals are parameters."
     ),
-    click.option("--loss", type=_loss, metavar="NAME|JSON", help="[default: mse]"),
+    click.option(
+        "--loss", type=_loss, metavar="NAME|JSON", help="[default: gaussian with a sigma, else mse]"
+    ),
     click.option(
         "--dialect", type=click.Choice(get_args(Dialect)), help="The tool that printed the expression."
+    ),
+    click.option(
+        "--functions", type=_text_of, metavar="FILE", help="Python's `def`s, which the expression may call."
     ),
     click.option(
         "--variables", type=click.Choice(["names", "positions"]), help="What a name such as x1 means."
@@ -114,6 +127,8 @@ def take_dataset(data: str, options: dict[str, Any]) -> Dataset:
     roles = {name: options.pop(name) for name in _ROLES if name in options}
     dataset = client.dataset(data) if known else client.register(data, **roles)
     warn(dataset.warnings, err=True)
+    if dataset.dropped:
+        click.echo(f"{dataset.dropped:,} rows with missing cells were dropped", err=True)
     return dataset
 
 

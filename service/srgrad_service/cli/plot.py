@@ -1,4 +1,4 @@
-"""Pictures of a fit with its bands and residuals, and of the fits of groups.
+"""Pictures of a fit with its bands and residuals, and of the fits of groups, on the scale of the data.
 
 Names are the user's text, and not mathematics for matplotlib to read.
 """
@@ -6,77 +6,151 @@ Names are the user's text, and not mathematics for matplotlib to read.
 import math
 import re
 import textwrap
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from srgrad import Dataset, Fit, GroupFits
+from srgrad import Dataset, Fit, GroupFits, InvalidTheta, Prediction, TooLarge
 from srgrad_engine.arrays import Floats
-from srgrad_service.wire.requests import CONFIDENCE
+from srgrad_service.cli.links import equation, link_of, loss_name
+from srgrad_service.cli.points import Points, grid_over, proportions, sample_of, scale_for
+from srgrad_service.cli.tables import printable
 
-_MOST_POINTS, _MOST_PANELS = 5000, 24
-
-
-def _notation(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in ("parameters", "literals", "dialect", "variables")}
-
-
-def _sigmas(dataset: Dataset, rows: dict[str, int], size: float) -> Floats:
-    """A residual under `gaussian` changes by 1/sigma for each unit of the model."""
-    low, high = (
-        dataset.derivatives("t0", [level], rows=rows, loss="gaussian", residuals=True)["residuals"]
-        for level in (0, size)
-    )
-    return size / np.where(low > high, low - high, np.nan)
+_MOST_POINTS, _MOST_PANELS, _CURVE_POINTS = 5000, 24, 1000
+_NOTATION = "parameters", "literals", "dialect", "variables", "functions", "loss"
+_DOTS: dict[str, Any] = {"fmt": "o", "markersize": 3, "elinewidth": 0.7, "alpha": 0.6}
 
 
-def draw(dataset: Dataset, expression: str, found: Fit, options: dict[str, Any], path: Path) -> None:
-    """Against the feature if there is one and no parameter has labels, else against the prediction."""
-    rows = {"sample": min(dataset.rows, _MOST_POINTS)}
-    observed = dataset.targets(rows=rows)
-    predicted = dataset.predict(expression, found.theta, rows=rows, **_notation(options))
-    # These models are of the log-odds and the logarithm of what is observed.
-    links: dict[str, Callable[[Floats], Floats]] = {
-        "bernoulli": lambda f: 0.5 + 0.5 * np.tanh(f / 2),
-        "poisson": np.exp,
-    }
-    loss = options["loss"]
-    mean = links.get(loss.get("name", "") if isinstance(loss, dict) else loss, np.asarray)
-    figure = Figure((7, 5.5), layout="constrained")
-    fit, residuals = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-    if len(dataset.features) == 1 and not (
-        dataset.categories and any(name.endswith("]") for name in found.names)
-    ):
-        label, x = dataset.features[0], dataset.predict({"var": 0}, rows=rows)
-        grid = np.linspace(x.min(), x.max(), 400)
-        curve = dataset.predict(expression, found.theta, grid, bands=True, **options)
-        level = f"{100 * (options['confidence'] or CONFIDENCE):g}%"
-        for band, kind, opacity in (
-            (curve.prediction_band, "prediction", 0.12),
-            (curve.confidence_band, "confidence", 0.35),
-        ):
-            if band is not None and np.isfinite(band).any():
-                fit.fill_between(
-                    grid, *mean(band.T), color="C1", alpha=opacity, linewidth=0, label=f"{level} {kind} band"
-                )
-        fit.plot(grid, mean(curve.predictions), "C1", label="fit")
+def _mean(loss: object, predictions: Floats) -> Floats:
+    link = link_of(loss)
+    with np.errstate(over="ignore"):
+        return link.mean(predictions) if link else predictions
+
+
+def _only_feature(
+    dataset: Dataset, model: object, theta: Floats | None, points: Points, **notation: Any
+) -> int | None:
+    """The position of the one feature that the model changes with, if it is a curve over one."""
+    if len(dataset.features) < 2:
+        return 0 if dataset.features else None
+    slopes = dataset.derivatives(model, theta, inputs=True, rows=points.rows[:200], **notation)["inputs"]
+    read = np.flatnonzero((slopes != 0).any(axis=0))
+    return int(read[0]) if len(read) == 1 else None
+
+
+def _along(points: Points, feature: int, grid: Floats) -> Floats:
+    """New rows in which only this feature changes."""
+    rows = np.tile(points.features[0], (len(grid), 1))
+    rows[:, feature] = grid
+    return rows
+
+
+def _with_bands(dataset: Dataset, found: Fit, rows: Floats, **options: Any) -> Prediction:
+    """Without them for a fit that has not reached an optimum, or whose theta is too long for them."""
+    try:
+        return dataset.predict(found, X=rows, bands=True, **options)
+    except (InvalidTheta, TooLarge):
+        return Prediction(status="ok", predictions=dataset.predict(found, X=rows), error=None)
+
+
+def _draw_curve(
+    axes: Axes, dataset: Dataset, found: Fit, loss: object, confidence: float, points: Points, feature: int
+) -> None:
+    x = points.features[:, feature]
+    grid = grid_over(axes, x, _CURVE_POINTS)
+    curve = _with_bands(dataset, found, _along(points, feature, grid), confidence=confidence)
+    level, style = f"{100 * confidence:g}%", dict[str, Any](color="C1", linewidth=0)
+    scatter, spread = curve.prediction_band, curve.confidence_band
+    if scatter is not None and np.isfinite(scatter).any():
+        axes.fill_between(grid, *scatter.T, alpha=0.12, label=f"{level} prediction band", **style)
+    elif spread is not None and points.weights is not None and points.sigma is None and not link_of(loss):
+        # Each row's weight gives it a band of its own.
+        own = _with_bands(dataset, found, points.features, confidence=confidence, weights=points.weights)
+        if own.prediction_band is not None and np.isfinite(own.prediction_band).any():
+            width = np.clip(200 / len(x), 0.5, 5)
+            label = f"{level} prediction band, by weight"
+            low, high = own.prediction_band.T
+            axes.vlines(x, low, high, "C1", alpha=0.25, linewidth=width, label=label)
+    if spread is not None and np.isfinite(spread).any():
+        axes.fill_between(grid, *_mean(loss, spread.T), alpha=0.35, label=f"{level} confidence band", **style)
+    axes.plot(grid, _mean(loss, curve.predictions), "C1", label="fit")
+
+
+def _residuals(loss: str, points: Points, means: Floats) -> tuple[Floats, str]:
+    """Scaled as the loss sees them, so that they scatter alike if it suits the data; and their name."""
+    apart, weights = points.targets - means, 1 if points.weights is None else points.weights
+    with np.errstate(all="ignore"):
+        if loss == "log10":
+            return np.sqrt(weights) * np.log10(points.targets / means), "log10(data / fit)"
+        if loss == "poisson":
+            return apart / np.sqrt(means), "residual / √mean"
+    if points.sigma is not None and loss in ("", "gaussian"):
+        return apart / points.sigma, "residual / sigma"
+    return (apart, "residual") if points.weights is None else (np.sqrt(weights) * apart, "√weight × residual")
+
+
+def _draw_points(axes: Axes, loss: object, x: Floats, points: Points) -> None:
+    if loss_name(loss) == "bernoulli":
+        axes.errorbar(*proportions(x, points.targets, points.weights)[:2], label="share of ones", **_DOTS)
     else:
-        label, x = "prediction", mean(predicted)
+        axes.errorbar(x, points.targets, points.sigma, label="data", **_DOTS)
+
+
+def _keep_in_view(axes: Axes, points: Points, loss: object) -> None:
+    """A pole of the model, or a wide band, must not squeeze the data into a line."""
+    if loss_name(loss) == "bernoulli":
+        return
+    transform = axes.yaxis.get_transform()
+    low, high = transform.transform(np.array([points.targets.min(), points.targets.max()]))
+    room = transform.inverted().transform(np.array([low, high]) + np.array([-0.5, 0.5]) * (high - low))
+    if low < high:
+        axes.set_ylim(*np.clip(axes.get_ylim(), *room))
+
+
+def _y_scale(points: Points, loss: object) -> dict[str, Any]:
+    logarithmic = loss_name(loss) == "log10" and (points.targets > 0).all()
+    return {"value": "log"} if logarithmic else scale_for(points.targets, zeros=False)
+
+
+def draw(dataset: Dataset, found: Fit, loss: object, confidence: float, path: Path) -> None:
+    """Against the feature if the model reads one and has no labels, else against the prediction."""
+    points = Points.of(dataset, sample_of(dataset, _MOST_POINTS))
+    if not len(points.rows):
+        raise click.ClickException("too few rows have a weight to be drawn")
+    means = _mean(loss, dataset.predict(found, rows=points.rows))
+    labelled = dataset.categories and any(name.endswith("]") for name in found.names)
+    feature = None if labelled else _only_feature(dataset, found, None, points)
+    x = means if feature is None else points.features[:, feature]
+    figure = Figure((7, 5.5), layout="constrained")
+    fit, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+    fit.set_yscale(**_y_scale(points, loss))
+    fit.set_xscale(**(_y_scale(points, loss) if feature is None else scale_for(x, zeros=True)))
+    if feature is None:
         fit.plot(*[[np.nanmin(x), np.nanmax(x)]] * 2, "C1", label="fit")
-    sigmas = _sigmas(dataset, rows, abs(observed).max() or 1.0) if dataset.sigma else None
-    for axes, y in ((fit, observed), (residuals, observed - mean(predicted))):
-        axes.errorbar(x, y, sigmas, fmt="o", markersize=3, elinewidth=0.7, alpha=0.6, label="data")
+    else:
+        _draw_curve(fit, dataset, found, loss, confidence, points, feature)
+    _draw_points(fit, loss, x, points)
+    _keep_in_view(fit, points, loss)
+    if loss_name(loss) == "bernoulli":
+        x, residuals, _ = proportions(x, points.targets - means, points.weights)
+        name = "residual"
+    else:
+        residuals, name = _residuals(loss_name(loss), points, means)
+    below.errorbar(x, residuals, **_DOTS)
     fit.legend()
-    title = re.sub(r"\b\d+\.\d{5,}(e[-+]\d+)?", lambda number: f"{float(number[0]):.5g}", found.formula or "")
-    fit.set_title(textwrap.fill(textwrap.shorten(title, 240), 80), fontsize=9, parse_math=False)
-    fit.set_ylabel(dataset.target, parse_math=False)
-    residuals.axhline(0, color="C1")
-    residuals.set_xlabel(label, parse_math=False)
-    residuals.set_ylabel("residual")
+    title = equation(found.formula, dataset.target, loss)
+    title = re.sub(r"\b\d+\.\d{5,}(e[-+]\d+)?", lambda number: f"{float(number[0]):.5g}", title)
+    fit.set_title(textwrap.fill(printable(textwrap.shorten(title, 240)), 80), fontsize=9, parse_math=False)
+    fit.set_ylabel(printable(dataset.target), parse_math=False)
+    below.axhline(0, color="C1")
+    below.set_xlabel(
+        "prediction" if feature is None else printable(dataset.features[feature]), parse_math=False
+    )
+    below.set_ylabel(name)
     _save(figure, path)
 
 
@@ -85,28 +159,44 @@ def draw_groups(
 ) -> None:
     """A panel for each of the first groups that were fitted."""
     shown = [at for at, status in enumerate(found.status) if status == "ok"][:_MOST_PANELS]
-    rows = {"sample": min(dataset.rows, 200 * _MOST_POINTS)}
+    rows = sample_of(dataset, 200 * _MOST_POINTS)
     # A model that is each label's place tells the rows apart.
     codes = dataset.predict({"param": 0, "by": found.by}, np.arange(len(found.groups)), rows=rows)
-    observed = dataset.targets(rows=rows)
-    x = dataset.predict({"var": 0} if dataset.features else "0", rows=rows)
-    across = math.ceil(math.sqrt(1.5 * len(shown)))
-    down = math.ceil(len(shown) / across)
+    notation, loss = {name: options[name] for name in _NOTATION}, options["loss"]
+    groups = {at: Points.of(dataset, own) for at in shown if len(own := rows[codes == at][:_MOST_POINTS])}
+    groups = {at: points for at, points in groups.items() if len(points.rows)}
+    if not groups:
+        raise click.ClickException("the first groups have too small a share of the rows to be drawn")
+    read = {
+        _only_feature(dataset, expression, found.theta[at], points, **notation)
+        for at, points in groups.items()
+    }
+    labelled = any(name.endswith("]") for name in found.names)
+    feature = read.pop() if len(read) == 1 and not labelled else None
+    across = math.ceil(math.sqrt(1.5 * len(groups)))
+    down = math.ceil(len(groups) / across)
     figure = Figure((2.2 * across, 1.8 * down + 0.5), layout="constrained")
-    for place, at in enumerate(shown, 1):
+    for place, (at, points) in enumerate(groups.items(), 1):
         axes = figure.add_subplot(down, across, place)
-        own = np.flatnonzero(codes == at)[:_MOST_POINTS]
-        axes.set_title(str(found.groups[at])[:30], fontsize=9, parse_math=False)
-        axes.tick_params(labelsize=7)
-        axes.scatter(x[own], observed[own], 8, alpha=0.6)
-        if len(own) and len(dataset.features) == 1:
-            grid = np.linspace(x[own].min(), x[own].max(), 200)
-            axes.plot(grid, dataset.predict(expression, found.theta[at], grid, **_notation(options)), "C1")
-        elif len(own) and len(codes) == dataset.rows:
-            predicted = dataset.predict(expression, found.theta[at], rows=own, **_notation(options))
-            axes.scatter(x[own], predicted, s=8, c="C1", marker="x")
-    figure.supxlabel("".join(dataset.features[:1]), parse_math=False)
-    figure.supylabel(dataset.target, parse_math=False)
+        axes.set_title(printable(str(found.groups[at]))[:30], fontsize=9, parse_math=False)
+        axes.tick_params(which="both", labelsize=7)
+        axes.set_yscale(**_y_scale(points, loss))
+        if feature is None:
+            x = _mean(loss, dataset.predict(expression, found.theta[at], rows=points.rows, **notation))
+            axes.set_xscale(**_y_scale(points, loss))
+            axes.plot(*[[np.nanmin(x), np.nanmax(x)]] * 2, "C1")
+        else:
+            x = points.features[:, feature]
+            axes.set_xscale(**scale_for(x, zeros=True))
+            grid = grid_over(axes, x, _CURVE_POINTS)
+            curve = dataset.predict(expression, found.theta[at], _along(points, feature, grid), **notation)
+            axes.plot(grid, _mean(loss, curve), "C1")
+        _draw_points(axes, loss, x, points)
+        _keep_in_view(axes, points, loss)
+    figure.supxlabel(
+        "prediction" if feature is None else printable(dataset.features[feature]), parse_math=False
+    )
+    figure.supylabel(printable(dataset.target), parse_math=False)
     _save(figure, path)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import click
 
 from srgrad import Dataset, Fit, Report
+from srgrad_service.cli.links import modelled
 from srgrad_service.cli.options import write_json
 from srgrad_service.cli.results import plain, warn
 from srgrad_service.cli.tables import number, print_table, printable
@@ -39,11 +40,8 @@ def rank(
     order: str,
     top: int,
     as_json: bool,
-) -> tuple[str, Fit]:
-    """Gives the best. Unlike a job's, its search is global where no start is given."""
-    unstarted = options["literals"] != "parameters" if theta is None else None in theta
-    if unstarted and options["search"] in (None, "auto") and options["restarts"] is None:
-        options = options | {"search": "global"}
+) -> Fit:
+    """Fit each formula, by its line, and print them in order. Gives the best."""
     starts: list[Any] = [theta] * len(formulas)
     job = dataset.submit(formulas.values(), starts, formula=True, report=True, **options)
     try:
@@ -80,7 +78,7 @@ def rank(
             ]
         )
     else:
-        _show(entries, front, formulas, dataset.target, top)
+        _show(entries, front, formulas, modelled(dataset.target, options["loss"]), top)
         for line, found in failed.items():
             click.echo(
                 f"line {line}: {printable(str(found.error or 'the loss is not finite from any start'))}",
@@ -88,7 +86,7 @@ def rank(
             )
     if not entries:
         raise click.ClickException("none of the formulas could be fitted")
-    return formulas[entries[0].line], entries[0].fit
+    return entries[0].fit
 
 
 def _show(entries: list[_Entry], front: set[int], formulas: dict[int, str], target: str, top: int) -> None:
@@ -123,3 +121,6 @@ def _show(entries: list[_Entry], front: set[int], formulas: dict[int, str], targ
         )
     for line, fit, _ in shown.values():
         warn(fit.warnings, f"line {line}: ")
+    if entries:
+        misfit = [warning for warning in entries[0].report.warnings if warning["code"] == "lack_of_fit"]
+        warn(misfit, f"line {entries[0].line}: ")

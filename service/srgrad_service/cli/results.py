@@ -1,12 +1,14 @@
 """One fit or evaluation, for people and as JSON."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
 import click
 
-from srgrad import Evaluation, Fit, Report
+from srgrad import Dataset, Evaluation, Fit, Report
+from srgrad_service.cli.links import equation
 from srgrad_service.cli.tables import number, print_table, printable
 
 
@@ -37,8 +39,8 @@ def _interval(low: float, high: float) -> str:
     return "-" if ends == ("?", "?") else " to ".join(ends)
 
 
-def describe(found: Fit, report: Report, target: str, interval: str) -> None:
-    click.echo(f"{printable(found.formula or '')}\n")
+def describe(found: Fit, report: Report, dataset: Dataset, interval: str) -> None:
+    click.echo(f"{printable(equation(found.formula, dataset.target, report.loss_name))}\n")
     rows = [
         (name, number(value, 10), number(error, 4), _interval(low, high))
         for name, value, error, (low, high) in zip(
@@ -50,6 +52,11 @@ def describe(found: Fit, report: Report, target: str, interval: str) -> None:
     said = {"fixed", *(warning["code"] for warning in found.warnings)}
     warn(warning for warning in report.warnings if warning["code"] not in said)
     click.echo()
-    figures = {"loss": found.loss, **report.metrics, "aic": report.aic, "bic": report.bic, "mdl": report.mdl}
+    lines = [(role, name) for role in ("target", "sigma", "weights") if (name := getattr(dataset, role))]
+    lines.append(("loss", f"{number(found.loss)} ({report.loss_name})"))
+    if not math.isnan(report.chi_square):
+        test = f"{number(report.chi_square)} on {number(report.dof)} degrees of freedom"
+        lines.append(("chi-square", test + f", p = {report.p_value:.3g}" * math.isfinite(report.p_value)))
+    figures = {**report.metrics, "aic": report.aic, "bic": report.bic, "mdl": report.mdl}
     stop = ("stop", f"{found.stop} after {found.iterations} iteration{'s' * (found.iterations != 1)}")
-    print_table([], [("target", target), *((name, number(value)) for name, value in figures.items()), stop])
+    print_table([], [*lines, *((name, number(value)) for name, value in figures.items()), stop])

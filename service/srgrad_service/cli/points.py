@@ -1,0 +1,74 @@
+"""A dataset's rows as points in a picture, and axes on which they can be seen."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from srgrad import Dataset
+from srgrad_engine.arrays import Flags, Floats, Ints
+
+# Positive values get a logarithmic axis if they span so many decades, and half of them lie in this share of
+# their range.
+_DECADES, _CROWDED = 2.5, 0.05
+_MOST_PROPORTIONS = 40
+
+
+class Points(NamedTuple):
+    """Rows that have an effect on a fit: their numbers, their features, and what was observed."""
+
+    rows: Ints
+    features: Floats
+    targets: Floats
+    weights: Floats | None
+    sigma: Floats | None
+
+    @classmethod
+    def of(cls, dataset: Dataset, rows: Ints) -> "Points":
+        observed = dataset.observations(rows=rows)
+        columns = dataset.predict_batch([{"var": at} for at in range(len(dataset.features))], rows=rows)
+        features = np.array([column.predictions for column in columns]).reshape(-1, len(rows)).T
+        points = cls(rows, features, observed["targets"], observed.get("weights"), observed.get("sigma"))
+        return points if points.weights is None else points.take(points.weights > 0)
+
+    def take(self, chosen: Flags | Ints) -> "Points":
+        return Points._make(None if column is None else column[chosen] for column in self)
+
+
+def sample_of(dataset: Dataset, most: int) -> Ints:
+    """The numbers of all its rows, or of so many."""
+    return np.sort(np.random.default_rng(0).choice(dataset.rows, min(dataset.rows, most), replace=False))
+
+
+def proportions(x: Floats, outcomes: Floats, weights: Floats | None) -> tuple[Floats, Floats, Ints]:
+    """Outcomes of 0 and 1, pooled at each value of x or, if it has many, in bins of equal size.
+
+    Gives each pool's x and its share of ones, and the pool of each outcome.
+    """
+    weights = np.ones(len(x)) if weights is None else weights
+    distinct, pools = np.unique(x, return_inverse=True)
+    if len(distinct) > _MOST_PROPORTIONS:
+        pools = pools * min(int(np.sqrt(len(x))), _MOST_PROPORTIONS) // len(distinct)
+    totals = np.bincount(pools, weights)
+    return np.bincount(pools, weights * x) / totals, np.bincount(pools, weights * outcomes) / totals, pools
+
+
+def scale_for(values: Floats, zeros: bool) -> dict[str, Any]:
+    """The keywords of an axis's scale. One that may hold `zeros`, as for a dose, is linear next to 0."""
+    values = np.unique(values[np.isfinite(values)])
+    positive = values[values > 0]
+    if len(positive) < 3 or len(positive) < len(values) - (zeros and values[0] == 0):
+        return {"value": "linear"}
+    if positive[-1] < 10**_DECADES * positive[0] or np.median(positive) > _CROWDED * positive[-1]:
+        return {"value": "linear"}
+    if values[0] > 0:
+        return {"value": "log"}
+    return {"value": "symlog", "linthresh": 10 ** np.floor(np.log10(positive[0])), "linscale": 0.5}
+
+
+def grid_over(axes: Axes, x: Floats, count: int) -> Floats:
+    """So many values over the range of x, evenly spaced as the axis shows them."""
+    transform = axes.xaxis.get_transform()
+    low, high = transform.transform(np.array([x.min(), x.max()]))
+    grid: Floats = transform.inverted().transform(np.linspace(low, high, count))
+    return np.clip(grid, x.min(), x.max())
