@@ -61,11 +61,10 @@ def main() -> None:
             ("Fit, 10 iterations", "fit_batch", {"max_iterations": 10}),
         ):
             with serving() as (_, one), serving() as (_, other):
-                asks = [
-                    partial(ask, getattr(client.register(data), name), options | own)
-                    for client, own in ((one, {}), (other, {"functions": FUNCTIONS}))
-                ]
-                assert np.isclose(*(each(batches[0]) for each in asks), rtol=1e-6).mean() > 0.98
+                sides = [(one.register(data), {}), (other.register(data), {"functions": FUNCTIONS})]
+                losses = [ask(registered.evaluate_batch, own, batches[0]) for registered, own in sides]
+                np.testing.assert_allclose(*losses, 1e-9)
+                asks = [partial(ask, getattr(registered, name), options | own) for registered, own in sides]
                 built_in, own = in_turns(asks, batches[1:])
             rows.append(
                 [work, f"{size:,}", f"{1e3 * built_in:.1f}", f"{1e3 * own:.1f}", f"{own / built_in:.2f}"]
