@@ -221,7 +221,7 @@ def test_the_names_say_which_column_is_the_target(server, header, query, target,
     [
         "q,I,dI", "time,y,temperature", "x,y,dy", "x,y,yerr,xerr", "t,v,v_err,t_err", "t,f,err_lo,err_hi",
         "t,flux,ferr", "t,signal,weights", "step,error", "t,f (Jy),f_err (mJy)", "t,f,error (%)",
-        "dose,response,plate",
+        "dose,response,plate", "t,signal,signal_err,temperature",
     ],
 )  # fmt: skip
 def test_names_that_leave_doubt_are_refused_with_the_options(server, header):

@@ -104,6 +104,8 @@ def _main_function(
 ) -> ast.FunctionDef | None:
     """The `def` that no other uses. Of several, the one that takes theta."""
     functions = [statement for statement in body if isinstance(statement, ast.FunctionDef)]
+    if len(functions) == 1 and not ends_in_an_assignment:
+        return functions[0]
     users = body if ends_in_an_assignment else functions
     used = set[str]().union(*map(_names_in, users if functions else ()))
     unused = {function.name: function for function in functions if function.name not in used}

@@ -136,6 +136,13 @@ def part(trace: Trace, whole: Value, index: Value) -> Value:
         and (index.start or 0) >= 0
     ):
         return Theta(whole.start + (index.start or 0), whole.cells)
+    if (
+        isinstance(whole, Theta)
+        and isinstance(index, Number)
+        and index.kind == Kind.INT
+        and as_integer(index) >= 0
+    ):
+        return trace.cell(whole, as_integer(index)).copy()
     array, condition, view = _select(trace, whole, index)
     if not view:
         array = shapes.copied(array)

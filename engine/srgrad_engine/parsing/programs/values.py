@@ -3,7 +3,7 @@
 import ast
 from collections import ChainMap
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
@@ -51,7 +51,9 @@ class Number:
     finiteness: Finiteness | None = None
 
     def copy(self) -> "Number":
-        return replace(self, strided=False)
+        return Number(
+            self.term, self.value, self.by_row, self.counted, self.kind, self.mask, False, self.finiteness
+        )
 
     def become(self, other: "Number") -> None:
         """Take the other's value, in place."""

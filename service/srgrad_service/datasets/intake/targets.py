@@ -96,9 +96,13 @@ def _target(names: _Names, rest: Sequence[str], sigma: str | None, width: int) -
         for other in _PERHAPS_TARGETS
         if other in by_name and (other != "y" or "z" not in by_name)
     ]
-    # Where several columns have errors, the target is among them only if it is the last of them.
-    measured = set(map(names.owner, rest)) if owner else set()
-    rivals += [column for column in rest[rest.index(target) + 1 :] if column in measured]
+    # A column that has errors of its own is a rival too, unless the target has some and stands after it.
+    measured = {
+        names.owner(column) for column in rest if not _BARE_ERROR.fullmatch(_name_and_unit(column)[0])
+    }
+    rivals += [
+        column for column in (rest[rest.index(target) + 1 :] if owner else rest[:-1]) if column in measured
+    ]
     if name not in _PERHAPS_TARGETS and rivals:
         _refuse(f"it may be {quoted(rivals[0])} or {quoted(target)}; name one as `target`")
     if (owner and width == 2 and not sigma) or (not owner and rest[1:] and names.may_be_an_error(last)):
