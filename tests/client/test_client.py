@@ -329,3 +329,10 @@ def test_a_local_client_keeps_its_datasets_in_a_folder(tmp_path):
             return [data.id for data in await second.datasets()]
 
     assert asyncio.run(session()) == [dataset]
+
+
+def test_a_jobs_loss_may_name_the_parameters_of_its_items(client):
+    data = client.register([1, 2, 3, 4], [1, 2, 3, 6])
+    loss = {"expression": "((prediction - target)/q)^2/2 + log(q)", "likelihood": True, "reduction": "sum"}
+    [fit] = data.submit(["a"], [{"a": 1, "q": 1}], loss=loss).wait()
+    assert fit.theta == pytest.approx([3, np.std([1, 2, 3, 6])], rel=1e-5)

@@ -64,6 +64,28 @@ def masked(a, b):
             x = 1
     return x
 
+def power(a, b):
+    try:
+        return pow(abs(a), b) if abs(a) < 9 and abs(b) < 9 else 0
+    except ZeroDivisionError:
+        return 1.25
+
+def positive(a):
+    try:
+        assert a > 0
+        return a
+    except AssertionError:
+        return 0.75
+
+def whole(a):
+    try:
+        return int(a * 1e308 * 1e308) + math.floor(a)
+    except OverflowError:
+        return 0.5
+
+def like(a):
+    return np.ones(np.shape(a)) + a
+
 second = lambda a, b: b
 minus = operator.neg
 """
@@ -75,6 +97,10 @@ ARITIES = {
     "steps": 2,
     "checked": 1,
     "masked": 2,
+    "power": 2,
+    "positive": 1,
+    "whole": 1,
+    "like": 1,
     "second": 2,
     "minus": 1,
 }
@@ -177,6 +203,15 @@ def test_a_loss_and_a_job_may_call_them(data):
         ("def f(a): return t0*a", "no parameter"),
         ("def f(a, b): return a", "lacks the argument 'b'"),
         ("def f(a): return a - np.mean(a)", "features alone"),
+        ("def f(a): return a/len(a)", "number of rows"),
+        ("def f(a): return a if np.all(np.isfinite(a)) else 0", "np.where"),
+        ("def f(a):\n    r = a**0.5\n    return 1 if isinstance(r, complex) else r", "complex"),
+        ("def f(a):\n    try: return float(a**0.5)\n    except: return 1", "complex"),
+        (
+            "def f(a):\n    try: return 1/np.abs(a)\n    except ZeroDivisionError: return 1",
+            "NumPy's would not",
+        ),
+        ("def f(a):\n    try: return math.log(2, a)\n    except ValueError: return 1", "math.log"),
         ("def f(a): return f(a)", "recursion"),
         ("def f(a): return (a > 0) + (a > 1)", "Python adds two conditions"),
         ("def f(a):\n    b = a\n    b += 1\n    return a", "other name"),

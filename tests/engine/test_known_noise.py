@@ -203,11 +203,35 @@ def test_log10_is_free_of_units_and_its_likelihood_is_of_the_targets(client, uni
     assert data.predict(fit, bands=True).prediction_band == pytest.approx(np.exp(exact), rel=1e-6)
 
 
-@pytest.mark.parametrize(("loss", "floor"), [("log10", 3e-16), ({"name": "log10", "floor": 1e-5}, 1e-5)])
-def test_the_floor_of_log10_follows_the_least_target_other_than_zero(client, loss, floor):
+@pytest.mark.parametrize(("loss", "floor"), [("log10", 3e-6), ({"name": "log10", "floor": 1e-5}, 1e-5)])
+def test_the_floor_of_log10_is_as_far_as_the_targets_cross_zero(client, loss, floor):
     y = np.array([0, 5e-6, -3e-6])
     expected = np.mean(((np.arcsinh(y / floor) - np.arcsinh(1e-6 / floor)) / np.log(10)) ** 2)
     assert client.register(y, y).evaluate("t0", [1e-6], loss=loss).loss == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("noise", [0, 0.003])
+def test_targets_that_fade_to_zero_are_no_outliers_under_log10(client, noise):
+    x, rng = np.linspace(0, 5, 200), np.random.default_rng(0)
+    y = np.round(5 * np.exp(-1.5 * x) * 10 ** rng.normal(0, 0.02, 200) + rng.normal(0, noise, 200), 2)
+    assert (y == 0).sum() > 10
+    assert client.register(x, y).fit("t0*exp(-t1*x0)", loss="log10").theta == pytest.approx(
+        [5, 1.5], rel=0.05
+    )
+
+
+def test_weights_that_are_shares_are_not_resampled_as_counts(client):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40)
+    columns = {"x": x, "y": 1.0 * (rng.random(40) < 1 / (1 + np.exp(x)))}
+    plain, shared = (
+        data.report(data.fit("t0 + t1*x", loss="bernoulli"), interval_method="bootstrap").intervals
+        for data in (
+            client.register(columns),
+            client.register(columns | {"w": np.full(40, 1 / 40)}, weights="w"),
+        )
+    )
+    np.testing.assert_allclose(shared, plain, 1e-3)
 
 
 @pytest.mark.parametrize("model", ["t0*(x0 > t1)", "t0*sigmoid(9000*(x0 - t1))", "t0*where(x0 > t1, 1, 0)"])

@@ -131,6 +131,8 @@ def test_generated_programs_give_numpys_value_or_are_refused(local):
         "r = params[0]*x\n    if not np.all(np.isfinite(r)): return np.zeros_like(x)\n    return r + v",
         "r = params[0]*x\n    if np.isnan(r).any() or np.isinf(r).any(): r = np.nan_to_num(r)\n    return r",
         "if np.any(t < 0) or not np.isfinite(params).all():\n        raise ValueError\n    return np.sqrt(t)",
+        "r = np.exp(9999*params[0]*x)\n    if np.any(np.isnan(r)): return 0*x\n    return 1/(1 + r)",
+        "import math\n    try: return x*math.exp(params[0])/math.log(2*math.pi)\n    except: return v",
         "if np.any(x < 0):\n        x = x - x.min()\n    return np.sqrt(x)",
         "x = x if isinstance(x, np.ndarray) and x.ndim == 1 else 0; return np.minimum(x, float('inf'))",
     ],
@@ -138,8 +140,23 @@ def test_generated_programs_give_numpys_value_or_are_refused(local):
 @pytest.mark.parametrize("ending", ["", "\ndef run_search():\n    return equation"])
 def test_idioms(data, body, ending):
     text = f"def equation(t, x, v, params):\n    {body}{ending}"
-    expected = as_numpy_runs_it(text, COLUMNS)(THETA.copy())
+    with np.errstate(over="ignore"):
+        expected = as_numpy_runs_it(text, COLUMNS)(THETA.copy())
     np.testing.assert_allclose(data.predict(text, THETA), expected, 1e-12, 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("return 0*x if np.all(np.isnan(np.log(t0*x))) else x", "np.where"),
+        ("return x + np.sum(np.zeros((2, 0)))", "empty"),
+        ("return x + np.sum(np.zeros(0).reshape(10**9, 0), axis=0)", "empty"),
+        ("h = zip(list(h) for a in [1, 2])\nreturn list(h)", "through itself"),
+    ],
+)
+def test_oddities_are_refused(data, text, reason):
+    with pytest.raises(InvalidExpression, match=reason):
+        data.predict(text, [1])
 
 
 def test_a_guard_that_fires_leaves_no_finite_answer(data):
@@ -249,7 +266,7 @@ def test_sympy_has_the_shared_values(data):
         ("u = np.where(x > 0, 1, 0)\nu *= 0.5\nu", 2, "dtype=float"),
         ("u = x[:, None]\n(u - v).sum(axis=1)", 2, "row by row"),
         ("u = t0*x\nif np.any(u > 1): u = x\nu", 2, "np.where"),
-        ("try:\n    u = math.log(t0)\nexcept ValueError:\n    u = 0\nu*x", 2, "may raise"),
+        ("try:\n    u = math.log(x)\nexcept ValueError:\n    u = 0\nu*x", 2, "may raise"),
         ("def c(k): return lambda f: f\n@c(1)\ndef f(x, params): return x", 3, "decorator"),
         ("g = (sum(g) for _ in [1])\nreturn sum(g)", 1, "itself"),
         ("u = x\nnp.sum([u, v])", 2, "axis=0"),

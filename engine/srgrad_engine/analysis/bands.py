@@ -72,7 +72,7 @@ def bands(
     if not loss.formula.curved:
         return Bands(of_the_curve, centres[:, None] + np.sqrt(of_the_fit + noise)[:, None] * sides, goodness)
     # The one curved residual is a difference of logarithms to the base 10, so its noise is a factor.
-    decades = np.sqrt(of_the_fit / (np.log(10) * centres) ** 2 + noise)
+    decades = np.sqrt((np.sqrt(of_the_fit) / (np.log(10) * centres)) ** 2 + noise)
     return Bands(of_the_curve, np.sort(centres[:, None] * 10 ** (decades[:, None] * sides)), goodness)
 
 

@@ -85,7 +85,9 @@ def bootstrap_intervals(
     """A row for each entry of theta. Rows are drawn within each label, if the model reads labels."""
     rows, spread, theta = one.rows[one.row_set[0]], one.trees[0].spread, one.thetas.values
     strata = cells_of(backend, rows, list(spread.label_counts)[:1]).rows if spread else RowSets.of([rows])
-    counted = loss.formula.likelihood and backend.schema.weights is not None
+    # Weights that average less than 1 are no counts, and a resample of their sum would be too small.
+    weights, _ = weigh(backend, RowSets.of([rows]), loss)
+    counted = loss.formula.likelihood and backend.schema.weights and weights.total >= weights.observations
     resampler = _CountedRows(backend, one, loss, strata) if counted else _ListedRows(backend, strata)
     rng, ends = np.random.default_rng(seed), []
     step = max(WAVE_WORDS // (resampler.words + len(theta) * (8 * len(theta) + 800 if spread else 20)), 1)

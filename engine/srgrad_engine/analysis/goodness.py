@@ -42,6 +42,7 @@ def goodness_of_fit(
     dof = sizes - np.maximum(ranks, 0)
     if loss.formula.likelihood:
         dof += np.bincount(thetas.owners, limits.precisions > 0, len(population))
+    dof = np.maximum(dof, 0)
     if not loss.deviances:
         return Goodness(dof)
     deviance, *expected = (

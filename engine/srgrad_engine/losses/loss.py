@@ -184,10 +184,16 @@ def default_loss(schema: Schema) -> str:
 
 
 def default_floor(schema: Schema, summarise: Callable[[Tree], Summary]) -> float:
-    """Of `log10`: ten decades below the smallest target other than 0, so that it follows the data's unit."""
+    """Of `log10`. It is far below targets of one sign, and otherwise the size below which they show nothing.
+
+    That size is the least target's where some are 0, and as far as the targets reach beyond 0.
+    """
     y = _row(schema).y
+    _, _, low, high = summarise(Tree.of(tape_of(y)))
+    if low > 0 or high < 0:
+        return max(1e-10 * min(abs(low), abs(high)), 1e-300)
     least = summarise(Tree.of(tape_of(op.where(op.eq(y, 0), _NO_TARGET, abs(y))))).least
-    return max(1e-10 * (1 if least == _NO_TARGET else least), 1e-300)
+    return 1 if least == _NO_TARGET else max(least, min(-low, high), 1e-300)
 
 
 def named_loss(schema: Schema, name: str, **options: float | str) -> Loss:

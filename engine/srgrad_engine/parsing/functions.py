@@ -22,13 +22,13 @@ from srgrad_engine.parsing.programs.entry import placing_faults, result_of
 from srgrad_engine.parsing.programs.statements import Reader
 from srgrad_engine.parsing.programs.syntax import Syntax
 from srgrad_engine.parsing.programs.trace import Path, Raised, Trace
-from srgrad_engine.parsing.programs.values import External, Function, Number, Scope
+from srgrad_engine.parsing.programs.values import External, Function, Kind, Number, Scope
 from srgrad_engine.parsing.rewriting import as_typed
 from srgrad_engine.parsing.sharing import merged, written
 from srgrad_engine.parsing.statistics import Statistics
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary
 
-# The nodes of the templates that one text keeps. Past that they are read again when they are needed.
+# The nodes of the templates that one text keeps. Past that it starts afresh.
 MOST_KEPT_NODES = 30_000
 
 
@@ -72,9 +72,11 @@ class UserFunctions:
                 found = self._read(self._defined[name][0], operands, deadline)
             except (InvalidExpression, TooLarge) as refusal:
                 found = type(refusal)(f"in the function {quoted(name)}, {refusal}")
-            self._kept_nodes += 30 if isinstance(found, Refusal) else len(found)
-            if self._kept_nodes <= MOST_KEPT_NODES:
-                self._templates[name, operands] = found
+            nodes = 30 if isinstance(found, Refusal) else len(found)
+            if self._kept_nodes + nodes > MOST_KEPT_NODES:
+                self._templates, self._kept_nodes = {}, 0
+            self._templates[name, operands] = found
+            self._kept_nodes += nodes
         if isinstance(found, Refusal):
             raise type(found)(str(found))
         return found
@@ -82,7 +84,8 @@ class UserFunctions:
     def _reader(self, deadline: Deadline) -> Reader:
         checked = partial(tree_of, vocabulary=self._vocabulary, lift=False, reserved=0)
         trace = Trace(self._vocabulary, Statistics(ParseContext(deadline=deadline), checked))
-        trace.typed = True
+        # A length can shape a new array. Its value is a parameter's leaf, which no template may hold.
+        trace.typed, trace.rows = True, Number(leaf(PARAM, 0), kind=Kind.INT)
         return Reader(self._syntax, trace)
 
     def _read(self, name: str, operands: int, deadline: Deadline) -> Tape:
@@ -90,13 +93,16 @@ class UserFunctions:
         with placing_faults(reader):
             tape = written(merged(written(_branches(reader, name, operands, ()), most).tape), most).tape
             if PARAM in tape[:, 0]:
-                raise InvalidExpression("a function reads no parameter; give it one as an operand")
+                raise InvalidExpression(
+                    "a function reads no parameter, nor the number of rows; give it an operand"
+                )
         return tape
 
 
 def _definitions(reader: Reader) -> Scope:
     scope: Scope = ChainMap()
     reader.trace.path = None
+    reader.depth, reader.calling, reader.trace.handled = 0, [], []
     if reader.block(reader.syntax.body, scope):
         raise InvalidExpression("give `def`s here, and not the body of one")
     return scope
@@ -107,7 +113,6 @@ def _branches(reader: Reader, name: str, operands: int, forced: Sequence[bool]) 
     trace, function = reader.trace, _definitions(reader)[name]
     path = trace.path = Path(forced)
     holes = [Number(leaf(HOLE, place), by_row=True) for place in range(operands)]
-    reader.depth, reader.calling, trace.handled, trace.guarded = 0, [], [], []
     try:
         if isinstance(function, External):
             term = result_of(trace, library.call(trace, function.name, holes, {}))

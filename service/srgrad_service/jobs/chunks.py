@@ -9,6 +9,7 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded, Refusal, TooLarge
 from srgrad_engine.losses.loss import default_loss
+from srgrad_engine.parsing.tokens import IDENTIFIER
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.decoding import encode, reading_json, validated
 from srgrad_service.jobs.store import JobStore
@@ -16,12 +17,13 @@ from srgrad_service.operations.context import A_WAIT, Context, Prepared, failure
 from srgrad_service.operations.evaluate import evaluate
 from srgrad_service.operations.fit import fit
 from srgrad_service.operations.items import named_trees
+from srgrad_service.operations.parts import names_of
 from srgrad_service.parser import Parser
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
 from srgrad_service.trees import restored, stored_form
 from srgrad_service.wire.replies import JobReply
-from srgrad_service.wire.requests import EvaluateBatch, FitBatch, JobRequest
+from srgrad_service.wire.requests import CustomLoss, EvaluateBatch, FitBatch, JobRequest
 
 _KINDS: dict[str, tuple[type[EvaluateBatch | FitBatch], Callable[[Context, Any], Prepared]]] = {
     "evaluate": (EvaluateBatch, evaluate),
@@ -46,7 +48,7 @@ def submit_job(jobs: JobStore, context: Context, request: JobRequest) -> Prepare
     options = request.model_dump(exclude_unset=True, exclude={"kind", "items"})
     options["loss"] = options.get("loss") or default_loss(context.dataset.columns)
     total = len(request.items)
-    empty = _batch(context, request.kind, options, [])
+    empty = _batch(context, request.kind, options | _names_of_the_loss(request), [])
     sample = request.items[:: total // _SAMPLED_ITEMS + 1]
     seconds = max(_batch(context, request.kind, options, sample).seconds - empty.seconds, A_WAIT)
     gpu = request.device == "gpu"
@@ -64,6 +66,15 @@ def submit_job(jobs: JobStore, context: Context, request: JobRequest) -> Prepare
         )
 
     return empty._replace(seconds=A_WAIT + empty.seconds + total * _SECONDS_TO_STORE_AN_ITEM, run=run)
+
+
+def _names_of_the_loss(request: JobRequest) -> dict[str, list[str]]:
+    """For a batch without items: the parameters that a custom loss takes from any of the job's."""
+    if not isinstance(request.loss, CustomLoss):
+        return {}
+    declared = set(request.parameters or ()).union(*(names_of(request, item) for item in request.items))
+    names = sorted(declared.intersection(IDENTIFIER.findall(str(request.loss.expression))))
+    return {"parameters": names} if names else {}
 
 
 def _stored_trees(context: Context, items: list[Any]) -> dict[str, bytes]:

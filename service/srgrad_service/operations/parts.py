@@ -25,7 +25,7 @@ def by_names(operation: Callable[[Context, Request], Prepared]) -> Callable[[Con
             return operation(context, request)
         places: dict[tuple[str, ...], list[int]] = {}
         for place, item in enumerate(request.items):
-            places.setdefault(_names_of(request, item), []).append(place)
+            places.setdefault(names_of(request, item), []).append(place)
         shared, words = tuple(request.parameters or ()), IDENTIFIER.findall(str(request.loss.expression))
         if places.keys() <= {shared} or set(shared).union(*places).isdisjoint(words):
             return operation(context, request)
@@ -45,7 +45,7 @@ def by_names(operation: Callable[[Context, Request], Prepared]) -> Callable[[Con
     return in_parts
 
 
-def _names_of(request: LossOptions, item: object) -> tuple[str, ...]:
+def names_of(request: LossOptions, item: object) -> tuple[str, ...]:
     """An item that is malformed goes with the batch's own names, and is refused there."""
     names = declared_names(request, item) if type(item) is dict else None
     valid = type(names) is list and all(type(name) is str for name in names)

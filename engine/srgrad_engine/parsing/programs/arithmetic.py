@@ -33,7 +33,9 @@ _KEEP_INTEGERS = frozenset((
 # fmt: on
 _TESTS = CONDITIONS | {"isfinite", "isnan", "isinf", "isclose"}
 _DIVISIONS = "div", "floordiv", "mod"
+_OF_MATH = "ValueError", "OverflowError"
 _OVERFLOWING = "exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma"
+COMPLEX = "Python's power of a negative number may be complex, which has no place in a model; test its base"
 
 
 def derived(name: str, term: Term, operands: Sequence[Number]) -> Number:
@@ -101,10 +103,21 @@ def as_python(trace: Trace, name: str, *operands: Number, in_an_array: bool = Fa
         raise InvalidExpression(
             "Python adds two conditions, and NumPy takes their `or`; write 1*(a > b) or |"
         )
+    if (
+        name in (*_DIVISIONS, "pow")
+        and trace.path
+        and trace.path.numpys
+        and trace.catches("ZeroDivisionError")
+    ):
+        raise InvalidExpression("Python's numbers would raise here, and NumPy's would not; write np.where")
     if name in _DIVISIONS and (trace.path or constant):
         _may_raise(trace, "ZeroDivisionError", lambda: applied("eq", operands[1], count(0)))
     result = applied(name, *operands) if constant else as_numpy(trace, name, *operands)
     if name == "pow" and trace.path:
+        real = operands[1].kind < Kind.FLOAT or operands[0].term.head == "abs" or (operands[0].value or 0) > 0
+        tested = any(operands[0].term is term for test in trace.path.conditions for term in test.operands)
+        if trace.catches("TypeError") and not (real or tested):
+            raise InvalidExpression(COMPLEX)
         at_zero = applied("eq", operands[0], count(0))
         _may_raise(
             trace, "ZeroDivisionError", lambda: applied("and", at_zero, applied("lt", operands[1], count(0)))
@@ -117,7 +130,14 @@ def as_math(trace: Trace, name: str, result: Number, operands: Sequence[Number])
     """The result of a function of `math`, which raises where NumPy's would give NaN or infinity."""
     if result.kind != Kind.BOOL and name in ("floor", "ceil", "trunc"):
         result.kind = Kind.INT
-    elif result.kind == Kind.FLOAT and trace.handled:
+        to_an_integer(trace, operands[0])
+    elif result.kind != Kind.FLOAT or result.value is not None or not any(map(trace.catches, _OF_MATH)):
+        pass
+    elif not (trace.path or result.by_row):
+        trace.assume(is_finite(result.term), Finiteness(True, (result.term,)))
+    elif name == "log" and operands[1:]:
+        raise InvalidExpression("under a handler, write math.log(a)/math.log(b)")
+    else:
         pole = applied("eq", operands[0], count(0))
         overflow = _first_to_be("infinite", result, operands)
         if name in _OVERFLOWING:
@@ -127,6 +147,13 @@ def as_math(trace: Trace, name: str, result: Number, operands: Sequence[Number])
             trace, "ValueError", lambda: applied("or", overflow, _first_to_be("nan", result, operands))
         )
     return result
+
+
+def to_an_integer(trace: Trace, number: Number) -> None:
+    """In a user's function, Python raises where it makes an integer of NaN or infinity."""
+    if trace.path and number.kind == Kind.FLOAT:
+        _may_raise(trace, "ValueError", lambda: _first_to_be("nan", number, ()))
+        _may_raise(trace, "OverflowError", lambda: _first_to_be("infinite", number, ()))
 
 
 def _first_to_be(fault: str, result: Number, operands: Sequence[Number]) -> Number:
@@ -143,7 +170,7 @@ def _first_to_be(fault: str, result: Number, operands: Sequence[Number]) -> Numb
 
 def _may_raise(trace: Trace, exception: str, condition: Callable[[], Number]) -> None:
     """Take the way to a handler where the condition holds. Without one, the result is just not finite."""
-    if not any(catches(exception) for catches in trace.handled):
+    if not trace.catches(exception):
         return
     raising = condition()
     if trace.path is None and raising.value is None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from srgrad_engine.errors import InvalidExpression, TooLarge, quoted
 from srgrad_engine.operators.terms import Term, op
-from srgrad_engine.parsing.macros import NAN, is_finite
+from srgrad_engine.parsing.macros import NAN
 from srgrad_engine.parsing.programs.arguments import THETAS, arguments_for
 from srgrad_engine.parsing.programs.statements import Reader
 from srgrad_engine.parsing.programs.syntax import Syntax
@@ -50,9 +50,9 @@ def result_of(trace: Trace, value: Value) -> Term:
         kind = "only some of the rows" if isinstance(value, Number) else described(value)
         raise InvalidExpression(f"a model gives one number for each row, and this gives {kind}")
     term = value.term
-    for subject in dict.fromkeys(trace.guarded):
-        if subject.operands and subject is not value.term:
-            term = op.where(is_finite(subject), term, NAN)
+    for test, (outcome, subjects) in trace.guards:
+        if any(subject.operands and subject is not value.term for subject in subjects):
+            term = op.where(test, term, NAN) if outcome else op.where(test, NAN, term)
     return term
 
 

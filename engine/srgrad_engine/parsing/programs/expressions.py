@@ -11,7 +11,7 @@ from srgrad_engine.operators.table import CONDITIONS
 from srgrad_engine.operators.terms import CONST, PARAM, leaf
 from srgrad_engine.parsing.postfix import INFINITE
 from srgrad_engine.parsing.programs import arrays, library
-from srgrad_engine.parsing.programs.arithmetic import as_python
+from srgrad_engine.parsing.programs.arithmetic import COMPLEX, as_python
 from srgrad_engine.parsing.programs.indexing import part
 from srgrad_engine.parsing.programs.names import external, undefined
 from srgrad_engine.parsing.programs.syntax import Syntax
@@ -48,11 +48,13 @@ _BY_DATA = (
 )
 
 
-def _is_instance(value: Value, types: ast.expr) -> bool:
+def _is_instance(trace: Trace, value: Value, types: ast.expr) -> bool:
     """By the last names of the types, as they are written."""
     names = {getattr(node, "attr", getattr(node, "id", "")) for node in ast.walk(types)} - {"", "np", "numpy"}
     if not names <= {"ndarray", "list", "tuple", "float", "int", "complex"}:
         raise InvalidExpression("isinstance knows only np.ndarray, list, tuple, float, int and complex")
+    if "complex" in names and trace.path and isinstance(value, Number) and value.term.operands:
+        raise InvalidExpression(COMPLEX)
     if isinstance(value, Number) and not value.by_row:
         return ("float" if value.kind == Kind.FLOAT else "int") in names
     return ("ndarray" if is_array(value) else type(value).__name__) in names
@@ -196,7 +198,7 @@ class Expressions(ABC):
         if isinstance(value, Number) and self.trace.path:
             return self.trace.path.decide(value)
         if isinstance(value, Number) and value.finiteness and not value.by_row:
-            return self._truth(self.trace.assume(value.finiteness), within)
+            return self._truth(self.trace.assume(value.term, value.finiteness), within)
         self.fault = within
         raise InvalidExpression(_BY_DATA)
 
@@ -346,7 +348,7 @@ class Expressions(ABC):
             if function.name == "print":
                 return None
             if function.name == "isinstance" and len(node.args) == 2:
-                return count(_is_instance(self.value(node.args[0], scope), node.args[1]))
+                return count(_is_instance(self.trace, self.value(node.args[0], scope), node.args[1]))
             own = library.is_built_in(function.name) or self.trace.vocabulary.defines(function.name)
             # NumPy's star gives these names to functions of its own, whose second argument is the axis.
             if self.starred and (not own or (self.starred[-1] == "numpy" and function.name in _IN_NUMPY_TOO)):

@@ -14,7 +14,15 @@ from srgrad_engine.parsing.dialects import module_of, without_module
 from srgrad_engine.parsing.inlining import inlined_term
 from srgrad_engine.parsing.postfix import NO_THIRD_OPERAND, check_operands
 from srgrad_engine.parsing.programs import arrays, reductions, sequences
-from srgrad_engine.parsing.programs.arithmetic import applied, as_math, as_numpy, as_python, derived, operate
+from srgrad_engine.parsing.programs.arithmetic import (
+    applied,
+    as_math,
+    as_numpy,
+    as_python,
+    derived,
+    operate,
+    to_an_integer,
+)
 from srgrad_engine.parsing.programs.indexing import store
 from srgrad_engine.parsing.programs.names import external
 from srgrad_engine.parsing.programs.trace import Trace
@@ -31,6 +39,12 @@ def _float(trace: Trace, x: Value) -> Value:
     return applied("neg", external(f"math.{word}")) if x[0] == "-" else external(f"math.{word}")
 
 
+def _int(trace: Trace, x: Value) -> Value:
+    if isinstance(x, Number):
+        to_an_integer(trace, x)
+    return arrays.copy_of(trace, x, "int")
+
+
 def _finfo(trace: Trace, dtype: Value) -> External:
     single = isinstance(dtype, External) and dtype.name.endswith("32")
     return External(f"finfo.float{32 if single else 64}")
@@ -39,7 +53,7 @@ def _finfo(trace: Trace, dtype: Value) -> External:
 # fmt: off
 _BY_FULL_NAME: dict[str, Callable[..., Value]] = {
     **sequences.FUNCTIONS, **reductions.BY_FULL_NAME, "float": _float, "numpy.finfo": _finfo,
-    "int": lambda trace, x: arrays.copy_of(trace, x, "int"),
+    "int": _int,
     "bool": lambda trace, x: arrays.copy_of(trace, x, "bool"),
 }
 _BY_LAST_NAME = arrays.FUNCTIONS | reductions.FUNCTIONS
@@ -159,9 +173,8 @@ def _element_wise(trace: Trace, name: str, operands: Sequence[Value], keywords: 
 
 
 def _operator(trace: Trace, spelling: str, name: str, *numbers: Number) -> Number:
-    meaning = (
-        as_python if module_of(spelling) == "operator" and without_module(spelling) != "not_" else as_numpy
-    )
+    signed = module_of(spelling) == "operator" and without_module(spelling) != "not_"
+    meaning = as_python if signed or (trace.path and spelling in ("pow", "builtins.pow")) else as_numpy
     return _as_its_module(trace, spelling, name, meaning(trace, name, *numbers), numbers)
 
 
@@ -174,6 +187,9 @@ def _as_its_module(
         return as_math(trace, name, result, operands)
     if module in (None, "builtins") and name == "round" and len(operands) == 1:
         result.kind = Kind.INT
+        to_an_integer(trace, operands[0])
+    if trace.path and module == "numpy" and result.kind != Kind.BOOL:
+        trace.path.numpys = True
     if spelling.endswith(("float_power", "fabs")):
         result.kind = Kind.FLOAT
     # NumPy computes these in 8 or 16 bits for booleans.

@@ -70,12 +70,13 @@ def _over_the_rows(trace: Trace, name: str, ddof: int, cell: Number) -> Number:
         if {PARAM, HOLE}.isdisjoint(trace.statistics.tree_of(cell.term).tape[:, 0]):
             term = trace.statistics.of("min" if name == "all" else "max", op.ne(cell.term, 0))
             return count(bool(term.payload)) if term.head == CONST else Number(term, kind=Kind.BOOL)
-        if not cell.finiteness:
+        # One row must be enough to change the outcome, since each row is computed alone.
+        if trace.path or not cell.finiteness or cell.finiteness.outcome != (name == "all"):
+            takes = "features alone, or a test that all is finite" if not trace.path else "no operand"
             raise InvalidExpression(
-                f"np.{name} over the rows takes features alone, or a test such as np.isfinite; write np.where"
-                " for each row's choice"
+                f"np.{name} over the rows takes {takes}; write np.where for each row's choice"
             )
-        return trace.assume(cell.finiteness)
+        return trace.assume(cell.term, cell.finiteness)
     term = trace.statistics.of(name, cell.term, ddof)
     kind = (
         cell.kind

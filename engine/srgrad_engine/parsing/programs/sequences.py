@@ -29,8 +29,6 @@ def length_of(trace: Trace, value: Value) -> Number:
         return count(len(array.cells))
     if shared_mask(array.cells.flat):
         raise InvalidExpression("the number of rows that a condition picks is not known beforehand")
-    if trace.path:
-        raise InvalidExpression("a function is applied to each row, and does not know how many there are")
     return trace.rows
 
 

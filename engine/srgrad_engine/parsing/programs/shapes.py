@@ -19,6 +19,8 @@ def as_value(array: Array) -> Value:
     """What a program sees of an array. A scalar is a copy, and an array of rows is a view."""
     if array.cells.ndim > _MOST_AXES:
         raise TooLarge(f"an array may have {_MOST_AXES} axes")
+    if array.cells.ndim > 1 and not array.cells.size:
+        raise InvalidExpression("this matrix is empty")
     if array.cells.ndim == 0:
         return array.cells.item().copy()
     return array.cells.item() if array.cells.ndim == 1 and array.rows_axis == 0 else array

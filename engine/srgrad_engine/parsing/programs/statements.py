@@ -94,6 +94,9 @@ class Reader(Expressions):
                 return self._try(node, scope)
             case ast.Raise(exc=ast.Name(id=name) | ast.Call(func=ast.Name(id=name))) if self.trace.path:
                 raise Raised(name)
+            case ast.Assert() if self.trace.catches("AssertionError") and self.trace.path:
+                if not self.holds(node.test, scope, node):
+                    raise Raised("AssertionError")
             case ast.Pass() | ast.Assert() | ast.AnnAssign():
                 pass
             case _:

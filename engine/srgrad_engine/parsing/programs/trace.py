@@ -41,10 +41,14 @@ class Raised(Exception):
 
 @dataclass
 class Path:
-    """One way through a function's branches: the first `conditions` are as `forced`, and the rest false."""
+    """One way through a function's branches: the first `conditions` are as `forced`, and the rest false.
+
+    It has `numpys` once a function of NumPy's has been called, whose numbers raise no exceptions.
+    """
 
     forced: Sequence[bool]
     conditions: list[Term] = field(default_factory=list)
+    numpys: bool = False
 
     def decide(self, condition: Number) -> bool:
         if condition.value is not None:
@@ -60,7 +64,7 @@ class Trace:
 
     There is a `path` while one of a request's `functions` is read, whose operands may be single numbers.
     Conditions are NumPy's booleans where the program is `typed`, and otherwise 0 and 1, as in a formula.
-    `handled` has the exceptions that each open `try` catches, and `guarded` the terms taken to be finite.
+    `handled` has the exceptions that each open `try` catches, and `guards` the tests that are `assume`d.
     """
 
     def __init__(self, vocabulary: Vocabulary, statistics: Statistics) -> None:
@@ -71,9 +75,10 @@ class Trace:
         self.path: Path | None = None
         self.typed = False
         self.handled: list[Callable[[str], bool]] = []
-        self.guarded: list[Term] = []
+        self.guards: list[tuple[Term, Finiteness]] = []
         self._named: dict[str, Number] = {}
         self._entries: set[int] = set()
+        self._running: set[int] = set()
         self._steps = self._next_look = 0
 
     def spend(self, steps: int) -> None:
@@ -121,10 +126,13 @@ class Trace:
             raise InvalidExpression(f"this depends on theta's length; give {ways}")
         return max(length - theta.start, 0)
 
-    def assume(self, test: Finiteness) -> Number:
-        """The outcome of a guard on all the rows. Where its subjects are not finite, nor is the model."""
-        self.guarded += test.subjects
-        return count(test.outcome)
+    def assume(self, test: Term, finiteness: Finiteness) -> Number:
+        """The outcome of a test on finite values. Where it has the other one, the model is not finite."""
+        self.guards.append((test, finiteness))
+        return count(finiteness.outcome)
+
+    def catches(self, exception: str) -> bool:
+        return any(handles(exception) for handles in self.handled)
 
     def each(self, value: Value, endless: bool = False) -> Iterator[Value]:
         """What a loop over a value meets, each read in its turn. An `endless` theta needs no length."""
@@ -143,11 +151,17 @@ class Trace:
         return self._counted(items)
 
     def _counted(self, items: Iterator[Value]) -> Iterator[Value]:
-        if getattr(items, "gi_running", False):
-            raise InvalidExpression("a generator cannot go through itself")
-        for item in items:
+        while id(items) not in self._running:
+            self._running.add(id(items))
+            try:
+                item = next(items)
+            except StopIteration:
+                return
+            finally:
+                self._running.remove(id(items))
             self.spend(1)
             yield item
+        raise InvalidExpression("a generator cannot go through itself")
 
     def items(self, value: Value, at_least: int | None = None) -> list[Value]:
         """Of a sequence. Theta's length need not be known if the caller wants only its first few."""
