@@ -196,6 +196,12 @@ def with_header(server, header, **query):
         ("t,signal,Error", {}, "signal", "Error"),
         ("t,c (mM),SD (mM)", {}, "c (mM)", "SD (mM)"),
         ("dose,od_mean,od_std", {}, "od_mean", "od_std"),
+        ("q,I(q),sigma(q)", {}, "I(q)", "sigma(q)"),
+        ("I,q,sd(I)", {}, "I", "sd(I)"),
+        ("dose,mean,S.E.M.", {}, "mean", "S.E.M."),
+        ("dose,mean,Std. Dev.", {}, "mean", "Std. Dev."),
+        ("theta,sigma,f", {}, "f", None),
+        ("t,current,herring", {}, "herring", None),
         ("y,error", {}, "y", "error"),
         ("q,I,dI", {"sigma": "dI"}, "I", "dI"),
         ("q,I,dI", {"target": "dI"}, "dI", None),
@@ -221,12 +227,24 @@ def test_the_names_say_which_column_is_the_target(server, header, query, target,
     [
         "q,I,dI", "time,y,temperature", "x,y,dy", "x,y,yerr,xerr", "t,v,v_err,t_err", "t,f,err_lo,err_hi",
         "t,flux,ferr", "t,signal,weights", "step,error", "t,f (Jy),f_err (mJy)", "t,f,error (%)",
-        "dose,response,plate", "t,signal,signal_err,temperature",
+        "dose,response,plate", "t,signal,signal_err,temperature", "t,signal,t_err", "dose,mean,sd,n",
+        "t,Voltage,errV", "t,V,u(V)", "t,V,±", "t,V,lower,upper", "t,V,ci95", "t,V,2sigma", "t,f,ferr_hi",
+        "<X>,<I>,<dI>", "t,V,error (95%)", "E,N,stat,syst", "wave,flux,ivar",
     ],
 )  # fmt: skip
 def test_names_that_leave_doubt_are_refused_with_the_options(server, header):
     assert "`target`" in refusal(with_header(server, header), 422, "invalid_dataset")
     assert with_header(server, header, target=header.rpartition(",")[2]).is_success
+
+
+@pytest.mark.parametrize(("header", "owner"), [("x,y,dy", "y"), ("V,I,dV,dI", "I")])
+def test_a_doubt_names_the_column_whose_errors_the_last_may_hold(server, header, owner):
+    assert f"errors of '{owner}'. If so, name it as `sigma`" in with_header(server, header).text
+
+
+def test_a_row_of_units_counts_as_units_in_brackets_do(server):
+    assert send(server, "t,V,V_err\ns,V,V\n1,2,3\n4,5,6\n").json()["sigma"] == "V_err"
+    assert "`sigma`" in refusal(send(server, "t,V,V_err\ns,V,mV\n1,2,3\n4,5,6\n"), 422, "invalid_dataset")
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ def read_delimited(path: Path, options: FileOptions) -> Sheet:
         notation=Notation(options.decimal, options.thousands),
         padded=True,
         warnings=[units] if layout.units else [],
+        units=dict(zip(layout.names, layout.units.cells if layout.units else (), strict=False)),
     )
 
 

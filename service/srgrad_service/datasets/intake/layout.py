@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     names: list[str]
     lines_above: int
     numeric: bool
-    units: str | None = None
+    units: Row | None = None
 
 
 def read_layout(lines: Sequence[str], separator: str, options: FileOptions) -> Layout:
@@ -59,7 +59,7 @@ def read_layout(lines: Sequence[str], separator: str, options: FileOptions) -> L
     names = [""] * (header.extent < extent and header is not rows[start]) + names
     names += [""] * (mode(len(row.cells) for row in rest) - len(names))
     if not rest[0].numbers and rest[1:] and set(rest[0].words) & set(rest[1].numbers):
-        return Layout(names, rest[0].next_line, numeric or 0 in rest[1].numbers, str(rest[0]))
+        return Layout(names, rest[0].next_line, numeric or 0 in rest[1].numbers, rest[0])
     return Layout(names, header.next_line, numeric)
 
 

@@ -40,7 +40,7 @@ def assign_roles(sheet: Sheet, roles: Roles) -> tuple[Schema, list[str]]:
     unassigned.difference_update(labels)
     rest = [name for name in names if name in unassigned]
     target, sigma = target_and_sigma(
-        [name for name in names if name not in labels], rest, roles.target, roles.sigma
+        [name for name in names if name not in labels], rest, roles.target, roles.sigma, sheet.units
     )
     rest = [name for name in rest if name not in (target, sigma)]
     used, others = (rest, []) if features is None else (features, rest)

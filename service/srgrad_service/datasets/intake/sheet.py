@@ -3,8 +3,8 @@
 import re
 import sys
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,7 +37,7 @@ class Sheet:
     """Named columns as batches of rows, whatever format they came in.
 
     A column without a name has "". `index` names the columns that hold a data frame's row labels. In a
-    `padded` sheet, spaces around a cell are no part of it.
+    `padded` sheet, spaces around a cell are no part of it. `units` are those of a row below the names.
     """
 
     names: list[str]
@@ -46,6 +46,7 @@ class Sheet:
     notation: Notation = Notation()  # noqa: RUF009
     padded: bool = False
     warnings: Sequence[DatasetWarning] = ()
+    units: Mapping[str, str] = field(default_factory=dict)
 
 
 class NotANumber(Exception):
