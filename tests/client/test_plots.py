@@ -71,6 +71,21 @@ def test_a_pole_between_the_rows_does_not_hide_them(drawn):
     assert np.ptp(drawn({"x": x, "y": y}, "t0/(x - t1)", "--theta", "1,4.1")[0].get_ylim()) < 2.1 * np.ptp(y)
 
 
+def test_a_narrow_peak_is_drawn_to_its_top(drawn):
+    x = np.concatenate([np.linspace(0, 1000, 40), np.linspace(500.2, 500.4, 21)])
+    y = 5 * np.exp(-(((x - 500.3) / 0.04) ** 2)) + RNG(0).normal(0, 0.01, 61)
+    axes = drawn({"x": x, "y": y}, "t0*exp(-((x - 500.3)/0.04)^2)")[0]
+    assert curve(axes)[1].max() == pytest.approx(5, rel=0.01)
+
+
+def test_a_decay_into_noise_gets_a_logarithmic_axis(drawn):
+    x = np.linspace(0, 12, 100)
+    assert (
+        drawn({"x": x, "y": 1e4 * np.exp(-x) + RNG(0).normal(0, 1, 100)}, "t0*exp(-x)")[0].get_yscale()
+        == "symlog"
+    )
+
+
 def test_a_fit_that_was_cut_short_is_drawn_without_bands(drawn):
     x = np.linspace(0, 4, 30)
     axes = drawn({"x": x, "y": np.exp(-x)}, "exp(-t0*x)", "--theta", "3", "--max-iterations", "0")[0]

@@ -57,6 +57,16 @@ def _with_bands(dataset: Dataset, found: Fit, rows: Floats, **options: Any) -> P
         return Prediction(status="ok", predictions=dataset.predict(found, X=rows), error=None)
 
 
+def _parted_at_poles(curve: Floats, points: Points) -> Floats:
+    """With a gap where it leaps between the two sides of the data, against its slope on both."""
+    sides = np.sign(curve - np.clip(curve, points.targets.min(), points.targets.max()))
+    slopes = np.sign(np.diff(curve))
+    turning = (slopes[1:-1] == -slopes[:-2]) & (slopes[1:-1] == -slopes[2:])
+    parted = curve.copy()
+    parted[1:-2][turning & (sides[1:-2] * sides[2:-1] < 0)] = np.nan
+    return parted
+
+
 def _draw_curve(
     axes: Axes, dataset: Dataset, found: Fit, loss: object, confidence: float, points: Points, feature: int
 ) -> None:
@@ -77,7 +87,7 @@ def _draw_curve(
             axes.vlines(x, low, high, "C1", alpha=0.25, linewidth=width, label=label)
     if spread is not None and np.isfinite(spread).any():
         axes.fill_between(grid, *_mean(loss, spread.T), alpha=0.35, label=f"{level} confidence band", **style)
-    axes.plot(grid, _mean(loss, curve.predictions), "C1", label="fit")
+    axes.plot(grid, _parted_at_poles(_mean(loss, curve.predictions), points), "C1", label="fit")
 
 
 def _residuals(loss: str, points: Points, means: Floats) -> tuple[Floats, str]:
@@ -113,7 +123,7 @@ def _keep_in_view(axes: Axes, points: Points, loss: object) -> None:
 
 def _y_scale(points: Points, loss: object) -> dict[str, Any]:
     logarithmic = loss_name(loss) == "log10" and (points.targets > 0).all()
-    return {"value": "log"} if logarithmic else scale_for(points.targets, zeros=False)
+    return {"value": "log"} if logarithmic else scale_for(points.targets)
 
 
 def draw(dataset: Dataset, found: Fit, loss: object, confidence: float, path: Path) -> None:
@@ -128,7 +138,7 @@ def draw(dataset: Dataset, found: Fit, loss: object, confidence: float, path: Pa
     figure = Figure((7, 5.5), layout="constrained")
     fit, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     fit.set_yscale(**_y_scale(points, loss))
-    fit.set_xscale(**(_y_scale(points, loss) if feature is None else scale_for(x, zeros=True)))
+    fit.set_xscale(**(_y_scale(points, loss) if feature is None else scale_for(x)))
     if feature is None:
         fit.plot(*[[np.nanmin(x), np.nanmax(x)]] * 2, "C1", label="fit")
     else:
@@ -187,10 +197,10 @@ def draw_groups(
             axes.plot(*[[np.nanmin(x), np.nanmax(x)]] * 2, "C1")
         else:
             x = points.features[:, feature]
-            axes.set_xscale(**scale_for(x, zeros=True))
+            axes.set_xscale(**scale_for(x))
             grid = grid_over(axes, x, _CURVE_POINTS)
             curve = dataset.predict(expression, found.theta[at], _along(points, feature, grid), **notation)
-            axes.plot(grid, _mean(loss, curve), "C1")
+            axes.plot(grid, _parted_at_poles(_mean(loss, curve), points), "C1")
         _draw_points(axes, loss, x, points)
         _keep_in_view(axes, points, loss)
     figure.supxlabel(

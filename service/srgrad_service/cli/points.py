@@ -11,7 +11,7 @@ from srgrad_engine.arrays import Flags, Floats, Ints
 # Positive values get a logarithmic axis if they span so many decades, and half of them lie in this share of
 # their range.
 _DECADES, _CROWDED = 2.5, 0.05
-_MOST_PROPORTIONS = 40
+_MOST_NEGATIVE, _MOST_PROPORTIONS = 0.25, 40
 
 
 class Points(NamedTuple):
@@ -53,22 +53,23 @@ def proportions(x: Floats, outcomes: Floats, weights: Floats | None) -> tuple[Fl
     return np.bincount(pools, weights * x) / totals, np.bincount(pools, weights * outcomes) / totals, pools
 
 
-def scale_for(values: Floats, zeros: bool) -> dict[str, Any]:
-    """The keywords of an axis's scale. One that may hold `zeros`, as for a dose, is linear next to 0."""
-    values = np.unique(values[np.isfinite(values)])
-    positive = values[values > 0]
-    if len(positive) < 3 or len(positive) < len(values) - (zeros and values[0] == 0):
+def scale_for(values: Floats) -> dict[str, Any]:
+    """The keywords of an axis's scale. One with a few values of 0 or just below is linear next to 0."""
+    values = values[np.isfinite(values)]
+    positive, below = np.unique(values[values > 0]), -values.min(initial=0)
+    if len(positive) < 3 or (values < 0).mean() > _MOST_NEGATIVE:
         return {"value": "linear"}
-    if positive[-1] < 10**_DECADES * positive[0] or np.median(positive) > _CROWDED * positive[-1]:
+    least = max(positive[0], below)
+    if positive[-1] < 10**_DECADES * least or np.median(positive) > _CROWDED * positive[-1]:
         return {"value": "linear"}
-    if values[0] > 0:
+    if (values > 0).all():
         return {"value": "log"}
-    return {"value": "symlog", "linthresh": 10 ** np.floor(np.log10(positive[0])), "linscale": 0.5}
+    return {"value": "symlog", "linthresh": 10 ** (np.ceil if below else np.floor)(np.log10(least))}
 
 
 def grid_over(axes: Axes, x: Floats, count: int) -> Floats:
-    """So many values over the range of x, evenly spaced as the axis shows them."""
+    """So many values over the range of x, evenly spaced as the axis shows them, and those of x."""
     transform = axes.xaxis.get_transform()
     low, high = transform.transform(np.array([x.min(), x.max()]))
     grid: Floats = transform.inverted().transform(np.linspace(low, high, count))
-    return np.clip(grid, x.min(), x.max())
+    return np.union1d(np.clip(grid, x.min(), x.max()), x)
