@@ -103,7 +103,9 @@ class AsyncDataset(Description, _Twin):
         kind = (
             self.id,
             batch,
-            encode(on_the_wire(options, self.rows) | Operators(options.get("functions")).field),
+            encode(
+                on_the_wire(options, self.rows) | Operators(options.get("functions"), self.features).field
+            ),
         )
         return await self._helpers.here().merger.call(
             kind, partial(self._run, batch, **options), expression, theta

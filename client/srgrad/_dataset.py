@@ -77,7 +77,7 @@ class Dataset(Description):
 
     def __init__(self, channel: Channel, reply: Mapping[str, Any]) -> None:
         super().__init__(reply)
-        self._channel, self._requests = channel, Requests(channel, self.id, self.rows)
+        self._channel, self._requests = channel, Requests(channel, self.id, self.rows, self.features)
 
     def compile(self, expression: object, **notation: Unpack[Notation]) -> Tree:
         if not isinstance(expression, Tree):

@@ -12,6 +12,8 @@ from srgrad._operators import Operators
 from srgrad._options import Theta
 from srgrad._results import Tree, floats
 
+_TERMINAL = re.compile(r"(?<![\w.])\w+(?![\w.(])")
+
 
 def item(expression: object, theta: Theta | None, operators: Operators) -> dict[str, Any]:
     """The fields of one model. Any functions of its own are added to `operators`."""
@@ -69,10 +71,8 @@ def _deap(individual: Any, operators: Operators) -> str:
             "invalid_expression",
             "a DEAP individual holds only the names of its primitives; give its primitive set as `functions`",
         )
-    text = str(individual)
-    for name in operators.constants:
-        text = re.sub(rf"(?<![\w.]){name}(?![\w.(])", f"{name}(0)", text)
-    return text
+    text, terminals = str(individual), operators.terminals
+    return _TERMINAL.sub(lambda name: terminals.get(name[0], name[0]), text) if terminals else text
 
 
 def _gplearn(prefix: list[Any], operators: Operators) -> str:

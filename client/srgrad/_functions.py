@@ -5,6 +5,7 @@ import copy
 import dis
 import inspect
 import math
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from numbers import Integral, Real
@@ -62,7 +63,7 @@ def _definition(name: str, function: FunctionType, definitions: dict[str, tuple[
             line = _binding(used, value, definitions)
             definitions.pop(used, None)
             definitions[used] = value, line
-    node, keywords = copy.deepcopy(_syntax(function.__code__)), function.__kwdefaults__ or {}
+    node, keywords = copy.deepcopy(_syntax(function)), function.__kwdefaults__ or {}
     node.args.defaults = [_constant(name, value) for value in function.__defaults__ or ()]
     node.args.kw_defaults = [
         _constant(name, keywords[argument.arg]) if argument.arg in keywords else None
@@ -121,8 +122,12 @@ def _holds(node: Any, start: tuple[Any, Any], end: tuple[Any, Any]) -> bool:
     return bool((body.lineno, body.col_offset) <= start and end <= (body.end_lineno, body.end_col_offset))
 
 
-def _syntax(code: CodeType) -> ast.FunctionDef | ast.Lambda:
-    """Code objects of different files may be equal, so the file is a part of the key."""
+def _syntax(function: FunctionType) -> ast.FunctionDef | ast.Lambda:
+    """A function that has come back from joblib's workers has lost its file, which its original knows."""
+    original = getattr(sys.modules.get(function.__module__), function.__name__, None)
+    code = original.__code__ if isinstance(original, FunctionType) else function.__code__
+    code = code if code == function.__code__ else function.__code__
+    # Code objects of different files may be equal, so the file is a part of the key.
     return _syntax_in(code.co_filename, code)
 
 

@@ -10,9 +10,6 @@ from numpy.typing import ArrayLike
 from srgrad._options import Floats
 from srgrad._results import Tree, floats
 
-# The wall stands higher than the highest loss by this share, even where the loss has no slope.
-_MARGIN = 1e-6
-
 
 class _Point(NamedTuple):
     """A theta, with its loss and gradient."""
@@ -64,7 +61,9 @@ class Objective:
         """A line search cannot interpolate towards infinity: L-BFGS-B would stop as if converged."""
         if (best := self._best) is not None and best.theta.shape == theta.shape:
             step = theta - best.theta
-            height = self._highest + _MARGIN * abs(self._highest) + abs(float(best.gradient @ step))
+            # It rises even from an optimum, so that a method without gradients finds the way down.
+            far = math.sqrt(step @ step / (step @ step + best.theta @ best.theta))
+            height = self._highest + far * abs(self._highest) + abs(float(best.gradient @ step))
             # The slope of the parabola that rises to this height from the best point.
             gradient = 2 * (height - best.loss) / (step @ step) * step
             if math.isfinite(height) and np.isfinite(gradient).all():

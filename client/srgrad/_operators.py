@@ -4,7 +4,7 @@ import keyword
 import re
 import sys
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -28,12 +28,13 @@ def _scoped(name: str, function: object) -> str:
 class Operators:
     """The functions that one request sends: those `given`, and those found in its gplearn programs.
 
-    They are given as text, as a mapping of names to functions, or as DEAP's primitive set.
+    They are given as text, as a mapping of names to functions, or as DEAP's primitive set, some of whose
+    `terminals` are written otherwise in a request.
     """
 
-    def __init__(self, given: Any = None) -> None:
+    def __init__(self, given: Any, features: Sequence[str]) -> None:
         self.given = given is not None
-        self.constants: list[str] = []
+        self.terminals: dict[str, str] = {}
         self._texts: list[str] = []
         self._names: dict[int, str] = {}
         if isinstance(given, str):
@@ -41,7 +42,7 @@ class Operators:
         elif isinstance(given, Mapping):
             self._texts += (_scoped(str(name), function) for name, function in given.items())
         elif hasattr(given, "context") and hasattr(given, "primitives"):
-            self._add_primitive_set(given)
+            self._add_primitive_set(given, features)
         elif given is not None:
             raise error_for(
                 "invalid_request",
@@ -49,14 +50,21 @@ class Operators:
             )
         self._own = "\n".join(self._texts)
 
-    def _add_primitive_set(self, primitives: Any) -> None:
-        """A named constant becomes a function that ignores its operand, so that it is never lifted."""
+    def _add_primitive_set(self, primitives: Any, features: Sequence[str]) -> None:
+        """A named constant becomes a function that ignores its operand, so that it is never lifted.
+
+        The arguments are the features in their order, unless each has the name of a named column.
+        """
+        unnamed = all(name == f"x{place}" for place, name in enumerate(features))
+        if unnamed or not set(primitives.arguments) <= set(features):
+            renamed = ((name, f"ARG{place}") for place, name in enumerate(primitives.arguments))
+            self.terminals |= {name: positional for name, positional in renamed if name != positional}
         for name, value in primitives.context.items():
             if callable(value):
                 self._texts.append(_scoped(name, value))
             elif name != "__builtins__" and name.isidentifier() and name not in ("True", "False"):
                 self._texts.append(f"def {name}(_):\n    {definitions_of('value', value)}\n    return value")
-                self.constants.append(name)
+                self.terminals[name] = f"{name}(0)"
 
     def name_for(self, node: Any) -> str:
         """The name to call a gplearn node by: its own if it is built in or was given, else a new one."""

@@ -39,11 +39,18 @@ def origin_of(fit: Fit, theta: Theta | None, route: str, dataset: str, options: 
         taken -= _ROWS
     if "rows" in taken and fields.keys() & _ROWS == {"validation_rows"} and "validation_rows" not in taken:
         raise error_for("invalid_request", "this fit left out its `validation_rows`; say which `rows` to use")
+    if "priors" in fields and kind == "derivatives":
+        raise error_for(
+            "invalid_request", "this would leave out the fit's priors; give its expression instead"
+        )
+    if options.get("bands") and options.get("rows") is not None:
+        raise error_for("invalid_request", "bands rest on the fit's own rows; give those to predict as X=...")
+    elsewhere = dataset != origin.dataset or options.get("rows") is not None
     own = dict(origin.own) | _by_name(fit, fields)
     own = {name: value for name, value in own.items() if name in taken}
     if fit.scale is not None and kind in ("report", "predict"):
         own["scaled_by"] = fit.scale
-    elif fit.scale is not None and "scale" not in _TAKEN[kind]:
+    elif fit.scale is not None and ("scale" not in _TAKEN[kind] or (kind == "evaluate" and elsewhere)):
         raise error_for("invalid_request", "this fit has a `scale`; use its formula, which holds that too")
     return Origin(
         dataset, origin.model, own, {name: value for name, value in origin.shared.items() if name in taken}

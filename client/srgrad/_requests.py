@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+import orjson
+
 from srgrad._channel import Channel, encode, target
 from srgrad._errors import NotFound, TooLarge, error_for
 from srgrad._expressions import item, items
@@ -16,6 +19,7 @@ Answer = TypeVar("Answer")
 
 # Within the service's default limits. Against lower ones, parts are halved until they pass.
 _BATCH_ITEMS, JOB_ITEMS = 10_000, 200_000
+_OF_AN_ITEM = frozenset(ItemOptions.__annotations__)
 
 
 def in_parts(
@@ -38,6 +42,13 @@ def in_parts(
             return
 
 
+def _detach(fields: dict[str, Any]) -> None:
+    """Copy what the caller might change in place, since a `Fit` keeps its request."""
+    for name, value in fields.items():
+        if name != "theta" and isinstance(value, list | dict | np.ndarray):
+            fields[name] = orjson.loads(encode(value))
+
+
 class Batch(NamedTuple):
     """Items that share their options, by their `places` in the caller's list."""
 
@@ -49,8 +60,8 @@ class Batch(NamedTuple):
 class Requests:
     """Writes and sends the requests on the dataset of this `id`, which has so many `rows`."""
 
-    def __init__(self, channel: Channel, id: str, rows: int) -> None:
-        self._channel, self._id, self._rows = channel, id, rows
+    def __init__(self, channel: Channel, id: str, rows: int, features: Sequence[str]) -> None:
+        self._channel, self._id, self._rows, self._features = channel, id, rows, features
         self._path = target("datasets", id)
 
     def post(self, route: str, document: object, once: bool = False) -> Any:
@@ -69,9 +80,14 @@ class Requests:
             given = {name: value for name, value in options.items() if value is not None}
             theta = None if route == "trees" else expression.theta
             expression, options = origin.model, {**origin.shared, **origin.own, **given}
-        operators = Operators(options.get("functions"))
+        operators = Operators(options.get("functions"), self._features)
         own = item(expression, theta, operators) | on_the_wire(options, self._rows) | operators.field
-        return Origin(self._id, own.get("expression", expression), own, {})
+        return self._origin(route, expression, own, {})
+
+    def _origin(self, route: str, model: object, own: dict[str, Any], shared: dict[str, Any]) -> Origin:
+        if route.startswith("fit"):
+            _detach(own)
+        return Origin(self._id, own.get("expression", model), own, shared)
 
     def send(self, route: str, request: Origin) -> Any:
         try:
@@ -100,7 +116,7 @@ class Requests:
                 "invalid_request", f"there are {len(pairs)} expressions, and per_item has {len(own)}"
             )
         operators, plain = (
-            Operators(options.get("functions")),
+            Operators(options.get("functions"), self._features),
             Batch(on_the_wire(options, self._rows), [], []),
         )
         # What the caller says of the dialect stands above what an individual's type suggests.
@@ -122,17 +138,22 @@ class Requests:
             else:
                 origin = origin_of(model, theta, route, self._id, options)
                 shared = {**origin.shared, **origin.own}
-                entry = {name: shared.pop(name) for name in origin.own.keys() & ItemOptions.__annotations__}
+                entry = {name: shared.pop(name) for name in origin.own.keys() & _OF_AN_ITEM}
+                if "priors" in entry and route.startswith("evaluate"):
+                    shared["priors"] = entry.pop("priors")
                 entry, model = entry | item(origin.model, model.theta, operators), origin.model
                 batch = of_fits.setdefault(encode(shared), Batch(shared, [], []))
             if own:
                 entry |= own[place]
             batch.places.append(place)
-            batch.origins.append(Origin(self._id, entry.get("expression", model), entry, batch.shared))
+            batch.origins.append(self._origin(route, model, entry, batch.shared))
         plain.shared.update(operators.field)
         for batch in of_fits.values():
             batch.shared.update(plain.shared if operators.given else on_the_wire(options, self._rows))
-        return [plain] * bool(plain.places or not pairs) + list(of_fits.values()), failed
+        batches = [plain] * bool(plain.places or not pairs) + list(of_fits.values())
+        for batch in batches if route.startswith("fit") else ():
+            _detach(batch.shared)
+        return batches, failed
 
     def ask_many(
         self,

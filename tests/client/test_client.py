@@ -206,6 +206,14 @@ def test_no_optimizer_takes_the_wall_for_an_optimum(local, method):
             assert found.x == pytest.approx([height, shift], rel=2e-2)
 
 
+@pytest.mark.parametrize("method", ["Nelder-Mead", "Powell"])
+def test_the_wall_slopes_even_to_an_optimum(local, method):
+    x = np.linspace(1, 10, 40)
+    objective = local.register(x, 3 * np.log(x - 0.5) + 0.01 * np.sin(9 * x)).objective("t0*log(x0 - t1)")
+    for start in ([1, 0], [1, 2]):
+        assert optimize.minimize(objective.fun, start, method=method).x == pytest.approx([3, 0.5], rel=1e-2)
+
+
 def test_numbers_that_json_would_turn_into_defaults_are_refused(client):
     data = client.register(X, Y)
     for options in (

@@ -70,11 +70,29 @@ def test_the_callers_keywords_and_dataset_come_first(client, data):
     assert len(client.register({"x": X[:7], "y": Y[:7]}).predict(fit)) == 7
 
 
+def test_a_batch_evaluates_each_fit_with_its_priors(data):
+    fits = [data.fit(DECAY, loss="gaussian", priors=priors) for priors in ({"t1": PRIOR}, None)]
+    assert [each.loss for each in data.evaluate_batch(fits)] == pytest.approx([fit.loss for fit in fits])
+
+
+def test_a_fit_does_not_change_with_the_callers_lists(data):
+    postfix, rows = ["t0", "x", "mul"], np.arange(20)
+    fits = [data.fit(postfix, rows=rows), *data.fit_batch([postfix], rows=rows)]
+    postfix[2], rows[:] = "add", 0
+    assert [data.evaluate(fit).loss for fit in fits] == pytest.approx([fit.loss for fit in fits])
+
+
 def test_what_a_fit_cannot_stand_for(client, data):
     with pytest.raises(InvalidTheta, match="X="):
         data.predict(data.fit(DECAY), [1.0, 2.0, 3.0])
     with pytest.raises(InvalidRequest, match="which `rows`"):
         data.evaluate(data.fit(DECAY, validation_rows=range(5)))
+    with pytest.raises(InvalidRequest, match="formula"):
+        data.evaluate(data.fit("exp(-t0*x)", scale=True, rows=range(20)), rows=range(20, 40))
+    with pytest.raises(InvalidRequest, match="priors"):
+        data.objective(data.fit(DECAY, loss="gaussian", priors={"t1": PRIOR}))
+    with pytest.raises(InvalidRequest, match="X="):
+        data.predict(data.fit(DECAY), rows=range(20), bands=True)
     [found] = client.job(*data.submit([DECAY]).ids).wait()
     with pytest.raises(InvalidRequest, match="found by its id"):
         data.report(found)

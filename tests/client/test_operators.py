@@ -55,6 +55,25 @@ def test_deaps_primitive_set(data, primitives):
         np.testing.assert_allclose(result.predictions, expected, 1e-9, 1e-12, err_msg=str(tree))
 
 
+@pytest.mark.parametrize(
+    ("columns", "arguments", "first"), [("x0 x1", "x1 x2", 0), ("x0 x1", "u v", 0), ("v u", "u v", 1)]
+)
+def test_renamed_arguments_are_columns_of_those_names_or_else_in_order(client, columns, arguments, first):
+    known, names = gp.PrimitiveSet("model", 2), arguments.split()
+    known.addPrimitive(operator.sub, 2)
+    known.renameArguments(ARG0=names[0], ARG1=names[1])
+    tree = gp.PrimitiveTree.from_string("sub({}, {})".format(*names), known)
+    data = client.register(dict(zip(columns.split(), X.T, strict=True)), Y)
+    assert data.predict(tree, functions=known) == pytest.approx(X[:, first] - X[:, 1 - first])
+
+
+def test_a_function_that_has_lost_its_file_as_in_joblibs_workers(data):
+    code = protected_log.__code__.replace(co_filename="<dynamic-code>")
+    returned = type(protected_log)(code, globals())
+    expected = list(map(protected_log, X[:, 0]))
+    assert data.predict("f(x0)", functions={"f": returned}) == pytest.approx(expected)
+
+
 def test_a_named_terminal_is_not_lifted(data, primitives):
     tree = gp.PrimitiveTree.from_string("add(mul(pi, ARG0), -0.5)", primitives)
     assert data.compile(tree, functions=primitives, literals="parameters").theta == (-0.5,)

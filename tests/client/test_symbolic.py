@@ -24,7 +24,8 @@ def test_each_operator_keeps_its_meaning(data, name):
     expression = data.compile([*features, name]).sympy()
     checked = 0
     for point in itertools.product(POINTS if len(features) < 3 else (-0.7, 0.0, 2.0), repeat=len(features)):
-        expected = OPERATORS[name](*map(mp.mpf, point))
+        with mp.workdps(40):
+            expected = OPERATORS[name](*map(mp.mpf, point))
         if mp.isfinite(expected) and not (name in ("atan2", "mod", "rem") and point[1] == 0):
             exact = dict(zip(features, map(sympy.Rational, point), strict=True))
             assert float(expression.subs(exact)) == pytest.approx(float(expected), rel=1e-12), point

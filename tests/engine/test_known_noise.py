@@ -155,15 +155,15 @@ def test_a_dose_of_zero_with_a_sigma(client):
 
 
 def test_a_new_rows_band_follows_its_own_weight_or_sigma(client):
-    new, design = np.array([1.0, 7.0]), sm.add_constant(X)
+    new, design = np.array([1.0, 3.0, 7.0]), sm.add_constant(X)
     exact = (
-        sm.WLS(Y, design, SIGMA**-2).fit().get_prediction(sm.add_constant(new), weights=np.array([4, 100]))
+        sm.WLS(Y, design, SIGMA**-2).fit().get_prediction(sm.add_constant(new), weights=np.array([4, 1, 100]))
     )
     weighted = client.register({"x0": X, "w": SIGMA**-2, "y": Y}, weights="w")
     fit = weighted.fit(LINE)
-    assert weighted.predict(fit, X={"x0": new, "w": [4, 100]}, bands=True).prediction_band == pytest.approx(
-        exact.conf_int(obs=True)
-    )
+    assert weighted.predict(
+        fit, X={"x0": new, "w": [4, 1, 100]}, bands=True
+    ).prediction_band == pytest.approx(exact.conf_int(obs=True))
     unknown = weighted.predict(fit, X=new, bands=True)
     assert np.isnan(unknown.prediction_band).all()
     assert "`weights`" in unknown.warnings[0]["detail"]
@@ -173,7 +173,7 @@ def test_a_new_rows_band_follows_its_own_weight_or_sigma(client):
         widths = np.diff(found.prediction_band) ** 2 - np.diff(found.confidence_band) ** 2
         assert widths == pytest.approx((2 * stats.norm.ppf(0.975) * sigma) ** 2)
     with pytest.raises(InvalidRequest, match="no such column"):
-        alike.predict(LINE, [1, 1], new, bands=True, weights=[1, 1])
+        alike.predict(LINE, [1, 1], new, bands=True, weights=[1, 1, 1])
 
 
 def test_bands_need_the_theta_of_a_fit(client):
