@@ -123,7 +123,9 @@ def _keep_in_view(axes: Axes, points: Points, loss: object) -> None:
 
 def _y_scale(points: Points, loss: object) -> dict[str, Any]:
     logarithmic = loss_name(loss) == "log10" and (points.targets > 0).all()
-    return {"value": "log"} if logarithmic else scale_for(points.targets)
+    scale = {"value": "log"} if logarithmic else scale_for(points.targets)
+    # At this length of its linear part, the axis puts no corner into a smooth curve.
+    return scale | {"linscale": 0.9 / math.log(10)} if scale["value"] == "symlog" else scale
 
 
 def draw(dataset: Dataset, found: Fit, loss: object, confidence: float, path: Path) -> None:
