@@ -88,6 +88,7 @@ def test_meanings(data, text, expected):
         "np.deg2rad(a)", "np.rad2deg(a)", "np.isnan(a)", "np.isinf(a)",
         "np.isfinite(a)", "np.logical_xor(a, b)", "np.round(a, 1)", "np.around(a, -1)",
         "np.float_power(a, b)", "np.copysign(a, np.nan_to_num(b))", "np.fmax(np.log(a), 0)",
+        "np.fmin(a // (0*np.sign(b)), 1)",
     ],
 )  # fmt: skip
 def test_numpys_functions_at_zeros_infinities_and_nan(local, text):

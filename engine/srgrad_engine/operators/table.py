@@ -220,7 +220,7 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Composite("logaddexp", _logaddexp),
     Composite("sin_over", _sin_over),
     Composite("trunc", lambda a: op.where(a < 0, op.ceil(a), op.floor(a))),
-    Composite("floordiv", lambda a, b: op.round((a - op.mod(a, b)) / b)),
+    Composite("floordiv", lambda a, b: op.round(op.where(op.eq(b, 0), a, a - op.mod(a, b)) / b)),
     Composite("xor", lambda a, b: op.ne(op.ne(a, 0), op.ne(b, 0))),
 )
 # fmt: on

@@ -85,6 +85,9 @@ def as_numpy(trace: Trace, name: str, *operands: Number) -> Number:
     kind, last = max(operand.kind for operand in operands), operands[-1]
     if name in ("add", "mul") and kind == Kind.BOOL:
         return applied("or" if name == "add" else "and", *operands)
+    squared = name == "pow" and operands[0].kind == Kind.BOOL and last.value == 2
+    if squared or (name in ("floordiv", "mod", "rem", "pow") and kind == Kind.BOOL):
+        raise InvalidExpression("NumPy does this to conditions in 8 bits; convert them with astype(float)")
     if name in ("floordiv", "mod", "rem") and kind < Kind.FLOAT and not last.value and not trace.path:
         return applied("where", applied("eq", last, count(0)), count(0), applied(name, *operands))
     if name == "where" and operands[0].kind == Kind.FLOAT:
