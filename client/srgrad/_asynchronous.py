@@ -82,7 +82,7 @@ class AsyncJob(_Twin):
     cancel = _same(Job.cancel)
 
     async def wait(self) -> list[Any]:
-        """All the results. Raises if the job ends otherwise."""
+        """Wait until the job is done, and give all its results. Raises if it fails or is cancelled."""
         while (await self.progress()).state in ("queued", "running"):
             await asyncio.sleep(_POLL)
         return await self._run(Job.wait)
@@ -114,6 +114,7 @@ class AsyncDataset(Description, _Twin):
     async def evaluate(
         self, expression: object, theta: Theta | None = None, **options: Unpack[EvaluateOptions]
     ) -> Evaluation:
+        """As `Dataset.evaluate`. Concurrent calls with equal options are sent as one batch."""
         if options.get("timeout") is not None:
             return await self._run(Dataset.evaluate, expression, theta, **options)
         result: Evaluation = await self._merged(
@@ -122,6 +123,7 @@ class AsyncDataset(Description, _Twin):
         return result
 
     async def fit(self, expression: object, theta: Theta | None = None, **options: Unpack[FitOptions]) -> Fit:
+        """As `Dataset.fit`. Concurrent calls with starts and equal options are sent as one batch."""
         unstarted = (
             theta is None
             or np.isnan(floats(list(theta.values()) if isinstance(theta, Mapping) else theta)).any()
@@ -169,6 +171,7 @@ class AsyncClient(_Twin):
 
     @classmethod
     def local(cls, data_dir: str | os.PathLike[str] | None = None) -> Self:
+        """Run the service inside this process, as `Client.local` does."""
         client = cls()
         client._blocking = Client.local(data_dir)
         return client
@@ -183,9 +186,11 @@ class AsyncClient(_Twin):
     ready = _same(Client.ready)
 
     def job(self, id: str, *more: str) -> AsyncJob:
+        """Give the job with this id. Several ids, as in `AsyncJob.ids`, are presented as one job."""
         return AsyncJob(self, self._blocking.job(id, *more))
 
     async def close(self) -> None:
+        """Close the connections and end the client's threads."""
         await self._run(Client.close)
         self._helpers.here().threads.shutdown(wait=False)
 

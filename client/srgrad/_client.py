@@ -36,7 +36,7 @@ class Client:
 
     @classmethod
     def local(cls, data_dir: str | os.PathLike[str] | None = None) -> Self:
-        """The same service inside this process. Without a `data_dir`, its datasets end with it."""
+        """Run the service inside this process. Without a `data_dir`, its datasets end with the client."""
         local = next(iter(entry_points(group="srgrad.transports", name="local")), None)
         if local is None:
             raise error_for(
@@ -67,11 +67,12 @@ class Client:
         header: bool | None = None,
         shard_bytes: int | None = None,
     ) -> Dataset:
-        """`data` is an array, a pandas or Polars frame, a mapping of columns, or a file's path.
+        """Store data in the service, and give the `Dataset` to ask questions on.
 
-        Without `y` or `target`, the last column is the target unless the names say otherwise. `categories`
-        are columns of labels. Data too large for one dataset is registered as shards, and `shard_bytes` asks
-        for shards of about that size.
+        `data` is an array, a pandas or Polars frame, a mapping of columns, or a file's path. Without `y` or
+        `target`, the last column is the target unless the names say otherwise. `categories` are columns of
+        labels. Data too large for one dataset is registered as shards, and `shard_bytes` asks for shards of
+        about that size.
         """
         # Importing Arrow takes longer than many programs that never register anything.
         from srgrad._registration import register
@@ -95,15 +96,17 @@ class Client:
         return Dataset(self._channel, register(self._channel, data, y, roles | layout, shard_bytes))
 
     def join(self, shards: Iterable[str]) -> Dataset:
-        """The rows of the datasets with these ids, in order, as one dataset."""
+        """Make one dataset of the rows of the datasets with these ids, in order, without copying them."""
         return Dataset(
             self._channel, self._channel.call("POST", target("datasets"), encode({"shards": list(shards)}))
         )
 
     def dataset(self, id: str) -> Dataset:
+        """Find the registered dataset with this id."""
         return Dataset(self._channel, self._channel.call("GET", target("datasets", id)))
 
     def datasets(self) -> list[Dataset]:
+        """List all the registered datasets."""
         found: list[Dataset] = []
         while page := self._channel.call("GET", target("datasets", offset=len(found), limit=_PAGE))[
             "datasets"
@@ -112,17 +115,18 @@ class Client:
         return found
 
     def job(self, id: str, *more: str) -> Job:
+        """Give the job with this id. Several ids, as in `Job.ids`, are presented as one job."""
         return Job(self._channel, [id, *more])
 
     def jobs(self) -> list[Job]:
-        """Newest first."""
+        """List all the jobs that the service still keeps, newest first."""
         found: list[Job] = []
         while page := self._channel.call("GET", target("jobs", offset=len(found), limit=_PAGE))["jobs"]:
             found += (Job(self._channel, [reply["id"]]) for reply in page)
         return found
 
     def ready(self) -> bool:
-        """Whether the service would serve a request now."""
+        """Say whether the service would serve a request now."""
         try:
             Channel(self._channel.transport, retries=0).call("GET", "/readyz", once=True)
         except (Unavailable, DeadlineExceeded):
@@ -130,6 +134,7 @@ class Client:
         return True
 
     def close(self) -> None:
+        """Close the connections or, for a local client, stop its service."""
         self._channel.transport.close()
 
     def __enter__(self) -> Self:

@@ -80,6 +80,7 @@ class Dataset(Description):
         self._channel, self._requests = channel, Requests(channel, self.id, self.rows, self.features)
 
     def compile(self, expression: object, **notation: Unpack[Notation]) -> Tree:
+        """Parse an expression once, and give a `Tree` that later calls can send in its place."""
         if not isinstance(expression, Tree):
             request = self._requests.written("trees", expression, None, notation)
             if not isinstance(request.model, Tree):
@@ -91,11 +92,13 @@ class Dataset(Description):
         )
 
     def tree(self, id: str) -> Tree:
+        """Find the compiled tree with this id. Raises `NotFound` once it has expired."""
         return tree_from(self._channel.call("GET", target("datasets", self.id, "trees", id)))
 
     def evaluate(
         self, expression: object, theta: Theta | None = None, **options: Unpack[EvaluateOptions]
     ) -> Evaluation:
+        """Compute a model's loss, and its gradient by theta, at the given theta."""
         return evaluation_from(self._requests.ask("evaluate", expression, theta, options))
 
     def evaluate_batch(
@@ -106,6 +109,10 @@ class Dataset(Description):
         per_item: Iterable[ItemOptions] | None = None,
         **options: Unpack[EvaluateOptions],
     ) -> list[Evaluation]:
+        """Evaluate many models, each at its own theta, and give their results in order.
+
+        A failed item has its `error` set, and raises nothing.
+        """
         return list(
             map(
                 evaluation_from,
@@ -114,6 +121,11 @@ class Dataset(Description):
         )
 
     def fit(self, expression: object, theta: Theta | None = None, **options: Unpack[FitOptions]) -> Fit:
+        """Find the theta of least loss, starting from `theta`.
+
+        Without a start, or with None for some of its entries, the service searches for one. With
+        `report=True` the result has standard errors and intervals too.
+        """
         request = self._requests.written("fit", expression, theta, {**options, "formula": True})
         return fit_from(self._requests.send("fit", request), request, options.get("formula", False))
 
@@ -125,6 +137,10 @@ class Dataset(Description):
         per_item: Iterable[ItemOptions] | None = None,
         **options: Unpack[FitOptions],
     ) -> list[Fit]:
+        """Fit many models, each from its own start or none, and give their results in order.
+
+        A failed item has its `error` set, and raises nothing.
+        """
         return list(
             map(fit_from, *self._requests.ask_many("fit/batch", expressions, thetas, per_item, options))
         )
@@ -139,7 +155,10 @@ class Dataset(Description):
         standard_errors: bool = False,
         **options: Unpack[FitOptions],
     ) -> GroupFits:
-        """Fit the rows of each label of the category `by` alone. `thetas` has a start for each, in order."""
+        """Fit one model separately to the rows of each label of the category `by`.
+
+        `theta` is a start for all the groups, and `thetas` has one for each, in the order of `labels`.
+        """
         starts = None if thetas is None else np.ascontiguousarray(thetas, np.float64)
         count = self.categories.get(by, 1)
         if starts is not None and by in self.categories and (starts.ndim != 2 or len(starts) != count):
@@ -164,7 +183,7 @@ class Dataset(Description):
         return groups_from(by, list(in_parts(range(count), JOB_ITEMS, send)))
 
     def labels(self, category: str) -> dict[int | str, int]:
-        """A category's labels in order, each with its number of rows."""
+        """Give a category's labels in order, each with its number of rows."""
         reply = self._channel.call("GET", target("datasets", self.id, "categories", category))
         return dict(zip(reply["labels"], reply["rows"], strict=True))
 
@@ -197,7 +216,12 @@ class Dataset(Description):
         bands: bool = False,
         **options: Unpack[PredictOptions],
     ) -> Floats | Prediction:
-        """On the dataset's rows, or on `X`: rows × features, or named columns, with those of labels."""
+        """Compute a model's value on each of the dataset's rows, or on each new row of `X`.
+
+        `X` is an array of rows by features, or named columns, which may include those of categories. With
+        `bands=True` the result is a `Prediction` with confidence and prediction bands, which need a fitted
+        theta.
+        """
         fields: dict[str, Any] = {**options, "bands": bands or None}
         if X is None:
             replies = [self._requests.ask("predict", expression, theta, fields)]
@@ -251,6 +275,10 @@ class Dataset(Description):
         bands: bool = False,
         **options: Unpack[PredictOptions],
     ) -> list[Prediction]:
+        """Predict with many models on the same rows, and give their results in order.
+
+        A failed item has its `error` set, and raises nothing.
+        """
         fields: dict[str, Any] = {**options, "bands": bands or None}
         if X is not None:
             rows, labels, noise = self._new_rows(X, options, bands)
@@ -263,23 +291,25 @@ class Dataset(Description):
         )
 
     def targets(self, **options: Unpack[RowOptions]) -> Floats:
+        """Give the target's value on each row."""
         return self.observations(**options)["targets"]
 
     def observations(self, **options: Unpack[RowOptions]) -> dict[str, Floats]:
-        """The rows' `targets`, and their `weights` and `sigma` if the dataset has them."""
+        """Give the rows' `targets` by that key, and their `weights` and `sigma` if the dataset has them."""
         reply = self._requests.ask("predict", "0", None, {**options, "targets": True})
         return {role: floats(reply[role]) for role in ("targets", "weights", "sigma") if role in reply}
 
     def derivatives(
         self, expression: object, theta: Theta | None = None, **options: Unpack[DerivativeOptions]
     ) -> dict[str, Floats]:
-        """Under the same keys as were asked."""
+        """Compute the derivatives that the keywords ask for, such as `hessian=True`, by the same names."""
         reply = self._requests.ask("derivatives", expression, theta, options)
         return {key: floats(value) for key, value in reply.items() if key != "status"}
 
     def report(
         self, expression: object, theta: Theta | None = None, **options: Unpack[ReportOptions]
     ) -> Report:
+        """Compute the metrics, standard errors, intervals and information criteria at a fitted theta."""
         return report_from(self._requests.ask("report", expression, theta, options))
 
     def report_batch(
@@ -290,6 +320,10 @@ class Dataset(Description):
         per_item: Iterable[ItemOptions] | None = None,
         **options: Unpack[ReportOptions],
     ) -> list[Report]:
+        """Report on many fitted models, and give the reports in order.
+
+        A failed item has its `error` set, and raises nothing.
+        """
         return list(
             map(
                 report_from,
@@ -298,6 +332,7 @@ class Dataset(Description):
         )
 
     def objective(self, expression: object, **options: Unpack[LossOptions]) -> Objective:
+        """Give a model's loss as a function of theta, for an optimizer such as SciPy's `minimize`."""
         request = self._requests.written("derivatives", expression, None, options)
         fields = {
             name: value for name, value in request.own.items() if name not in ("expression", "tree", "theta")
@@ -320,7 +355,10 @@ class Dataset(Description):
         per_item: Iterable[ItemOptions] | None = None,
         **options: Unpack[FitOptions],
     ) -> Job:
-        """Start a job. A population too large for one request becomes several, which the `Job` joins."""
+        """Start fitting or evaluating many models in the background, and give the `Job`.
+
+        A population too large for one request becomes several jobs, which the `Job` presents as one.
+        """
         batches, failed = self._requests.batches(kind, expressions, thetas, per_item, options)
         if failed or len(batches) > 1:
             raise error_for("invalid_request", "the Fits of one job must be sound, and share their options")
@@ -341,5 +379,5 @@ class Dataset(Description):
         return Job(self._channel, ids, origins)
 
     def delete(self) -> None:
-        """The shards of a joined dataset are datasets of their own, and stay."""
+        """Remove the dataset from the service. The shards of a joined dataset stay."""
         self._channel.call("DELETE", target("datasets", self.id))

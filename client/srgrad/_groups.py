@@ -40,7 +40,7 @@ class GroupFits:
     device: str | None
 
     def columns(self) -> dict[str, Any]:
-        """The table by column. A name that is taken already gets an underscore after it."""
+        """Give the table as a mapping of columns. A name that is taken already gets an underscore."""
         listed: list[tuple[str, Any]] = [(self.by, self.groups), *zip(self.names, self.theta.T, strict=True)]
         if self.standard_errors is not None:
             listed += zip((f"{name}_error" for name in self.names), self.standard_errors.T, strict=True)
@@ -62,12 +62,13 @@ class GroupFits:
         return table
 
     def to_pandas(self) -> Any:
-        """With the labels as its index."""
+        """Give the table as a pandas frame, with the labels as its index."""
         import pandas
 
         return pandas.DataFrame(self.columns()).set_index(self.by)
 
     def to_polars(self) -> Any:
+        """Give the table as a Polars frame, with the labels as its first column."""
         import polars
 
         return polars.DataFrame(self.columns())

@@ -28,6 +28,7 @@ class Job:
         return [self._channel.call(method, target("jobs", job, **query)) for job in self.ids]
 
     def progress(self) -> Progress:
+        """Give the job's state, and how many of its items are done."""
         replies = self._each("GET")
         states = {reply["state"] for reply in replies}
         errors = [error_from(reply["error"]) for reply in replies if "error" in reply]
@@ -45,7 +46,7 @@ class Job:
         )
 
     def results(self) -> list[Any]:
-        """A `Fit` or an `Evaluation` for each item, in order, up to the first that is not finished."""
+        """Give a `Fit` or an `Evaluation` for each item, in order, up to the first that is not finished."""
         results: list[Fit | Evaluation] = []
         for job in self._each("GET"):
             first = len(results)
@@ -65,7 +66,10 @@ class Job:
         return results
 
     def wait(self, progress: bool = False) -> list[Any]:
-        """All the results, with a `progress` bar meanwhile. Raises if the job ends otherwise."""
+        """Wait until the job is done, and give all its results. Raises if it fails or is cancelled.
+
+        With `progress=True`, a bar shows how far it has got.
+        """
         now, pause = self.progress(), 0.02
         with tqdm(total=now.total, initial=now.done, unit=" trees", disable=not progress) as bar:
             while now.state in ("queued", "running"):
@@ -79,5 +83,5 @@ class Job:
         return self.results()
 
     def cancel(self, purge: bool = False) -> None:
-        """With `purge`, the job and its results are removed as well."""
+        """Stop the job. Its finished results stay, unless `purge` removes them with the job."""
         self._each("DELETE", purge=purge or None)

@@ -78,30 +78,33 @@ class Objective:
         return floats(self._ask("derivatives", floats(theta), {key: value})[key])
 
     def fun(self, theta: ArrayLike) -> float:
+        """Compute the loss at theta."""
         return self(theta)[0]
 
     def jac(self, theta: ArrayLike) -> Floats:
+        """Compute the gradient at theta. After `fun` at the same theta, it takes no request."""
         return self(theta)[1]
 
     def hess(self, theta: ArrayLike) -> Floats:
-        """0 on the wall: some methods ask for it before they reject the point."""
+        """Compute the Hessian at theta. It is 0 on the wall, where some methods ask before they turn back."""
         matrix = self._derivative(theta, "hessian")
         return matrix if np.isfinite(matrix).all() or self._at(floats(theta)) else np.zeros_like(matrix)
 
     def hessp(self, theta: ArrayLike, direction: ArrayLike) -> Floats:
+        """Compute the product of the Hessian at theta with a direction, without forming the Hessian."""
         return self._derivative(theta, "hvp", floats(direction))
 
     def residuals(self, theta: ArrayLike) -> Floats:
-        """For `least_squares`: target minus prediction, scaled by weights and sigma as the loss is."""
+        """Compute target minus prediction, scaled as the loss scales it, for SciPy's `least_squares`."""
         values = self._derivative(theta, "residuals")
         return np.where(np.isnan(values), math.inf, values)
 
     def jacobian(self, theta: ArrayLike) -> Floats:
-        """Of `residuals`."""
+        """Compute the Jacobian of `residuals`, with a row for each residual."""
         return self._derivative(theta, "residual_jacobian")
 
     def nlopt(self, theta: Floats, gradient: Floats) -> float:
-        """For NLopt's `set_min_objective`."""
+        """Give the loss and write the gradient in place, as NLopt's `set_min_objective` expects."""
         loss, found = self(theta)
         if gradient.size:
             gradient[:] = found

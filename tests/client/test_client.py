@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import time
+import typing
 from concurrent.futures import ThreadPoolExecutor
 
 import nlopt
@@ -20,7 +21,8 @@ from gplearn.genetic import SymbolicRegressor
 from scipy import optimize
 
 import srgrad
-from srgrad import AsyncClient, Client
+from srgrad import AsyncClient, Client, _options
+from srgrad_service.wire import requests
 from tests.processes import Server, eventually, free_port
 
 X = np.linspace(0.1, 4, 40)
@@ -31,6 +33,42 @@ DECAY = "t0*exp(-t1*x0)"
 @pytest.fixture(params=["client", "local"])
 def either(request):
     return request.getfixturevalue(request.param)
+
+
+def test_every_public_method_has_its_help():
+    kinds = (getattr(srgrad, name) for name in srgrad.__all__)
+    methods = (
+        method
+        for kind in kinds
+        for name, method in inspect.getmembers(kind, inspect.isroutine)
+        if not name.startswith("_")
+    )
+    assert [method.__qualname__ for method in methods if not method.__doc__] == []
+
+
+def choices_of(annotation):
+    """The words that a `Literal` allows, also inside a union."""
+    if typing.get_origin(annotation) is typing.Literal:
+        return set(typing.get_args(annotation))
+    return set().union(*map(choices_of, typing.get_args(annotation)))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "fields", "arguments"),
+    [
+        (_options.Notation, requests.Notation, set()),
+        (_options.EvaluateOptions, requests.EvaluateOptions, set()),
+        (_options.FitOptions, requests.FitOptions, set()),
+        (_options.ReportOptions, requests.ReportOptions, set()),
+        (_options.PredictOptions, requests.PredictOptions, {"X", "bands", "targets", "explain"}),
+        (_options.DerivativeOptions, requests.DerivativesRequest, {"expression", "tree", "theta"}),
+    ],
+)
+def test_the_clients_keywords_are_the_services_fields(keywords, fields, arguments):
+    assert keywords.__annotations__.keys() == fields.model_fields.keys() - arguments
+    for name, annotation in keywords.__annotations__.items():
+        if choices := choices_of(annotation):
+            assert choices == choices_of(fields.model_fields[name].annotation), name
 
 
 def test_the_public_surface():
