@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 import numpy as np
 import orjson
 
-from srgrad._errors import NoReply, SrgradError, Unavailable, error_for
+from srgrad._errors import SrgradError, Unavailable, error_for
 from srgrad._replies import document_in, pause_asked
 from srgrad._transport import NotSent, Transport
 
@@ -64,7 +64,7 @@ class Channel:
                 return reply.status, document_in(reply)
             except TimeoutError:
                 # The server may only be busy with this request, which would take as long again.
-                raise NoReply("no reply came within the client's `timeout`", "no_reply") from None
+                raise error_for("no_reply", "no reply came within the client's `timeout`") from None
             except OSError as failure:
                 error: SrgradError = error_for("unreachable", str(failure) or type(failure).__name__)
                 unsure |= not isinstance(failure, NotSent)

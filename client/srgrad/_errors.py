@@ -48,11 +48,7 @@ class Unavailable(SrgradError):
 
 
 class DeadlineExceeded(SrgradError):
-    """The work did not end within its timeout."""
-
-
-class NoReply(DeadlineExceeded, Unavailable):
-    """The client's own timeout ran out. It cannot tell whether the work is slow or the server is stuck."""
+    """The work did not end within its timeout, or no reply came within the client's."""
 
 
 KINDS = {
@@ -73,6 +69,7 @@ KINDS = {
     "device_unavailable": Unavailable,
     "unreachable": Unavailable,
     "deadline": DeadlineExceeded,
+    "no_reply": DeadlineExceeded,
 }
 
 

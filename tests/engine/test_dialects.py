@@ -163,5 +163,5 @@ def test_a_whole_number_can_be_called_a_decimal(data):
 
 
 def test_a_column_keeps_its_name_in_a_postfix_list_when_an_operator_takes_it(local):
-    data = local.register({"diff": [2], "trunc": [3], "y": [0]})
-    assert data.predict(["diff", "trunc", "add"]).tolist() == [5]
+    data = local.register({"diff": [2], "max": [3], "y": [0]})
+    assert data.predict(["diff", "max", "MAX"]).tolist() == [3]

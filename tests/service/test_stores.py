@@ -1,5 +1,6 @@
 """One contract, for SQLite and for a real Redis, and the stored formats."""
 
+import json
 import shutil
 import sqlite3
 import time
@@ -109,3 +110,27 @@ def test_datasets_keep_their_roles_and_unfinished_jobs_their_loss(tmp_path, monk
         np.mean((np.arcsinh(1e5 * y) - np.arcsinh(0.1 * x)) ** 2) / np.log(10) ** 2
     )
     assert fit.theta == pytest.approx([x @ y / (x @ x)], abs=0)
+
+
+def test_categories_and_wide_joins_still_open(tmp_path, monkeypatch):
+    """Release 73db322 stored the first in format 2, and the second in format 3."""
+    with opened("format-3", tmp_path, monkeypatch) as client:
+        wells, wide, joined = sorted(client.datasets(), key=lambda data: (len(data.features), data.rows))
+        assert wells.labels("well") == {"a": 2, "b": 2}
+        fit = wells.fit(wells.tree("e50ccb3c13e267631d153931e5427f60"))
+        assert fit.named == pytest.approx({"t0[a]": 2, "t0[b]": 3})
+        assert (joined.shards, joined.features) == ([wide.id] * 110, wide.features)
+        assert joined.evaluate("x98", loss="sse").loss == 110
+        assert client.join([wide.id] * 110).id == joined.id
+        assert client.join([wells.id] * 2).labels("well") == {"a": 4, "b": 4}
+
+
+@pytest.mark.parametrize(
+    "case", json.loads(Path(__file__).with_name("ids.json").read_text()), ids=lambda case: case["id"]
+)
+def test_ids_are_those_of_the_first_release(server, case):
+    data = server.register(case["dataset"])
+    assert data.id == case["id"]
+    assert [data.ask("trees", **tree["request"])["id"] for tree in case["trees"]] == [
+        tree["id"] for tree in case["trees"]
+    ]

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from srgrad_engine.errors import InvalidExpression, quoted
-from srgrad_engine.operators.table import ARITIES, CODES, DIFF, REFERENCE
+from srgrad_engine.operators.table import ARITIES, DIFF, REFERENCE
 from srgrad_engine.operators.terms import LEAVES, PARAM, VAR
 from srgrad_engine.parsing.dialects import VARIADIC
 from srgrad_engine.parsing.inlining import Calls
@@ -16,8 +16,6 @@ _SHAPES = (
     'a node is {"op", "args"}, {"param": index}, {"var": position or name}, {"const": number}'
     ' or {"decimal": number}'
 )
-# Lists that were written before these operators existed may use their names for columns.
-_YIELDING = {name for name, code in CODES.items() if code > CODES["fmax"]}
 
 
 class _Pending(int):
@@ -92,12 +90,12 @@ def read_postfix(tokens: list[Any], out: Postfix, calls: Calls) -> None:
 
 
 def _operator(name: str, out: Postfix) -> int | None:
-    """A column such as `Gamma` or `ID` is not an operator merely because case is ignored."""
+    """The operator that a token names. A column's name, such as `gamma`, stands for the column."""
     vocabulary = out.vocabulary
     if name in vocabulary.dialect.infix:
         return vocabulary.dialect.infix[name].code
     if name in vocabulary.schema.columns or vocabulary.declares(name):
-        return None if name in _YIELDING else vocabulary.dialect.functions.get(name)
+        return None
     return DIFF if name == "diff" else vocabulary.dialect.function(name)
 
 

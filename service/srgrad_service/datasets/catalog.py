@@ -102,7 +102,9 @@ class Catalog:
         schema, rows, dropped, ignored, file, label_counts, warnings = assemble(
             sheet, roles, upload.parent, self._settings
         )
-        record = DatasetRecord.of(content_id(schema, rows, file), rows, schema, label_counts)
+        record = DatasetRecord(
+            id=content_id(schema, rows, file), rows=rows, columns=schema, label_counts=label_counts
+        )
         with self._columns.lock():
             # The file goes first, so that no record is ever without one. It also repairs a damaged one.
             self._columns.put(record.id, file)
@@ -156,7 +158,9 @@ class Catalog:
             joined = hashlib.sha256(" ".join(shard.id for shard in shards).encode()).hexdigest()[:32]
             rows = sum(shard.rows for shard in shards)
             counts = tuple(len(self._labels.united(shards, at)) for at in range(len(schema.categories)))
-            record = DatasetRecord.of(joined, rows, schema, counts, shards)
+            record = DatasetRecord(
+                id=joined, rows=rows, columns=schema, shards=tuple(shards), label_counts=counts
+            )
             for shard in shards:
                 self._store.add(_joins(shard.id), joined, b"")
             return describe_dataset(record), self._add(record)

@@ -9,10 +9,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from srgrad_engine.backends.cpu.division import divide
 from srgrad_engine.backends.cpu.loops import load, pointer_to, store
 from srgrad_engine.backends.cpu.memory import callback, ints_at
-from srgrad_engine.compiler.graph import ADD, COS, DIV, RECIP, SIN
+from srgrad_engine.compiler.graph import ADD, COS, DIV, SIN
 from srgrad_engine.compiler.layout import WIDTH
 from srgrad_engine.native.jit import intrinsic
 from srgrad_engine.operators.table import ARITIES, PRIMITIVES
@@ -20,9 +19,7 @@ from srgrad_engine.vector.lanes import INT64, LANES, Lanes
 
 # Two instructions as one: (code, slot of the sine, operand, slot of the cosine).
 _SIN_AND_COS = len(ARITIES)
-# In a fused loop the divider works beside the other steps. Here it has each block to itself.
 _ROUTINES: dict[int, Callable[..., Lanes]] = {op: primitive.value for op, primitive in PRIMITIVES.items()}
-_ROUTINES |= {DIV: divide, RECIP: lambda b: divide(b.constant(1), b)}
 # Two of + − × ÷ as one, where the second overwrites the first's result: (code, target, a, b, c). The codes
 # of those four are the first, and each pair has one for (a·b)·c and the next for c·(a·b).
 _ARITHMETIC = range(ADD, DIV + 1)
