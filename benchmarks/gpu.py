@@ -15,13 +15,13 @@ from srgrad_engine import api
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.cpu.backend import CpuBackend
 from srgrad_engine.backends.cpu.runtime import Runtime
-from srgrad_engine.backends.cpu.threads import ThreadPool
 from srgrad_engine.backends.gpu.backend import GpuBackend
 from srgrad_engine.backends.gpu.opening import open_gpu
+from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.fitting.fits import Settings
 from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.optimizers.states import Settings
 from srgrad_engine.parsing.context import ParseContext
 from srgrad_engine.parsing.parse import parse_many
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary

@@ -28,7 +28,7 @@ from srgrad_engine.backends.base import SUM, Query
 from srgrad_engine.backends.cpu.fusion import BYTES_A_LOOP, ROWS_TO_REPAY
 from srgrad_engine.backends.cpu.programs import Program
 from srgrad_engine.backends.cpu.runtime import Budgets, Runtime
-from srgrad_engine.backends.cpu.threads import ThreadPool
+from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.compiler.pipeline import BY_THETA
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.rows import RowSets

@@ -5,6 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
+import numpy as np
+
+from srgrad_engine.arrays import Floats, Ints
 from srgrad_engine.data.spread import Spread
 from srgrad_engine.errors import InvalidRequest, quoted
 from srgrad_engine.parsing.vocabulary import nearest
@@ -16,6 +19,23 @@ ForEach: TypeAlias = Sequence[Given | None] | Mapping[str, Given | None]
 
 OPEN = -math.inf, math.inf, 0.0, 0.0
 _NUMBERED = re.compile("t([0-9]{1,9})")
+
+
+class Limits(NamedTuple):
+    """What is known of each entry of the thetas beforehand: its bounds, and its prior's mean and 1/sd²."""
+
+    low: Floats
+    high: Floats
+    means: Floats
+    precisions: Floats
+
+    @classmethod
+    def open(cls, entries: int) -> "Limits":
+        """No bounds and no priors, for so many entries."""
+        return cls._make(np.array(OPEN)[:, None].repeat(entries, axis=1))
+
+    def take(self, entries: Ints) -> "Limits":
+        return Limits._make(vector[entries] for vector in self)
 
 
 class Prior(Protocol):

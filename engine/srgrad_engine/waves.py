@@ -5,19 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.analysis.weights import Weights, weigh
 from srgrad_engine.arrays import Ints, offsets_of
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.compiler.tree import POSTFIX
 from srgrad_engine.data.choices import RowChoice, listed_count, rows_of
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.errors import Refusal
-from srgrad_engine.fitting.fits import Limits
-from srgrad_engine.limits import OPEN
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.lru import Lru
 from srgrad_engine.population import Population
+from srgrad_engine.problem import Problem
 from srgrad_engine.validation import Batch
+from srgrad_engine.weights import Weights, weigh
 
 NO_SET = -1
 # All of a dataset's rows and their weight, for so many pairs of a dataset and a loss's domains.
@@ -32,13 +31,16 @@ class Wave(NamedTuple):
     weights: Weights
     held_out: Ints | None = None
 
-    def limits(self, batch: Batch) -> Limits:
-        thetas = self.population.thetas
-        limits = np.repeat(np.array(OPEN)[:, None], len(thetas.values), axis=1)
+    def problem(self, backend: Backend, batch: Batch, loss: Loss) -> Problem:
+        """The wave's items under a loss, with the limits that they have in the batch."""
+        problem = Problem.unlimited(backend, self.population, loss, self.weights)
+        offsets = problem.thetas.offsets
         for item, position in enumerate(self.positions if batch.boxes else ()):
-            if box := batch.boxes.get(position):
-                limits.T[thetas.offsets[item] : thetas.offsets[item + 1]] = box
-        return Limits._make(limits)
+            for vector, values in zip(
+                problem.limits, zip(*batch.boxes.get(position, ()), strict=True), strict=False
+            ):
+                vector[offsets[item] : offsets[item + 1]] = values
+        return problem
 
     def take(self, items: Ints) -> "Wave":
         positions = [self.positions[item] for item in items.tolist()]

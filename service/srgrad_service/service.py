@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from srgrad_engine.backends.cost import reading_seconds
-from srgrad_engine.backends.cpu.threads import ThreadPool
+from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline

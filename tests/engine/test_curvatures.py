@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from benchmarks.workload import dataset, finite_trees
-from srgrad_engine.analysis.curvature import hessian_diagonals, hessians
-from srgrad_engine.analysis.evaluate import evaluate
 from srgrad_engine.backends.cpu.backend import CpuBackend
 from srgrad_engine.backends.cpu.runtime import Runtime
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
+from srgrad_engine.evaluation.curvature import hessian_diagonals, hessians
+from srgrad_engine.evaluation.evaluate import evaluate
 from srgrad_engine.losses.loss import named_loss
 from srgrad_engine.operators.table import ARITIES, BY_CODE
 from srgrad_engine.validation import validate
@@ -20,16 +20,17 @@ from tests.engine.direct import items_of, model_of, table_of
 
 def check(table, models, name):
     loss, backend = named_loss(table.schema, name), CpuBackend(Runtime(), table, Deadline())
-    [(_, population, weights, _)] = waves(backend, validate(items_of(table, models), loss), loss)
-    asked, mae = (loss.head, loss.formula.reduction, weights), loss.metrics["mae"]
-    diagonals, sums = hessian_diagonals(backend, population, *asked, [mae.head])
+    batch = validate(items_of(table, models), loss)
+    [problem] = (wave.problem(backend, batch, loss) for wave in waves(backend, batch, loss))
+    asked, mae = (loss.head, loss.formula.reduction), loss.metrics["mae"]
+    diagonals, sums = hessian_diagonals(problem, *asked, [mae.head])
     for item in np.arange(len(models))[:, None]:
-        [whole] = hessians(backend, population.take(item), *asked)
-        found = diagonals[population.thetas.places(item)]
+        [whole] = hessians(problem.take(item), *asked)
+        found = diagonals[problem.thetas.places(item)]
         assert np.isfinite(found).all(), item
         np.testing.assert_allclose(found, np.diag(whole), 1e-8, 1e-11 * abs(whole).max(), err_msg=str(item))
     for column, own in zip(sums.T, (mae, loss), strict=True):
-        assert column.tolist() == evaluate(backend, population, own.as_a_sum, weights, False).losses.tolist()
+        assert column.tolist() == evaluate(problem.under(own.as_a_sum)).losses.tolist()
 
 
 @pytest.mark.parametrize("name", ["mse", "rmse", "gaussian", "huber"])

@@ -15,10 +15,10 @@ from srgrad_engine.compiler.pipeline import BY_THETA, VALUE_ONLY
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
-from srgrad_engine.fitting import state
 from srgrad_engine.losses.loss import MODEL
 from srgrad_engine.losses.table import LOSSES
 from srgrad_engine.operators.table import ARITIES, BY_CODE
+from srgrad_engine.optimizers import protocol
 from srgrad_engine.population import Population
 from tests.engine.direct import model_of, predictions
 from tests.gpu.engine import Engine
@@ -192,7 +192,7 @@ def test_a_fit_that_converges_has_the_cpus_optimum(gpu, loss, float32):
     models = [("t0*exp(-t1*x0) + t2", [1, 1, 1])]
     data = np.column_stack([X, COUNTS])
     found, expected = Engine(gpu, data).fit(models, loss, float32), Engine(None, data).fit(models, loss)
-    assert found.stops.tolist() == [state.CONVERGED]
+    assert found.stops.tolist() == [protocol.CONVERGED]
     assert found.losses == pytest.approx(expected.losses, rel=1e-7 if loss == "mae" else 1e-12)
 
 

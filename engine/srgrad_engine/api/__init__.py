@@ -1,6 +1,5 @@
 """The one way into the engine. Each function checks a request, estimates its cost, and does no work yet."""
 
-from srgrad_engine.analysis.summary import summary
 from srgrad_engine.api.describing import (
     Banded,
     Predicted,
@@ -11,15 +10,16 @@ from srgrad_engine.api.describing import (
     reports,
 )
 from srgrad_engine.api.evaluating import Evaluated, evaluations
-from srgrad_engine.api.fitting import FitOptions, Fits, fits
+from srgrad_engine.api.fitting import FitOptions, FitResults, fits
 from srgrad_engine.api.grouping import GroupFits, Grouping, group_fits, label_rows
 from srgrad_engine.api.work import Work
+from srgrad_engine.evaluation.summary import summary
 
 __all__ = [
     "Banded",
     "Evaluated",
     "FitOptions",
-    "Fits",
+    "FitResults",
     "GroupFits",
     "Grouping",
     "Predicted",

@@ -6,12 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from srgrad_engine.analysis import predict
-from srgrad_engine.analysis.bands import Bands, bands
-from srgrad_engine.analysis.covariance import LISTED_ENTRIES
-from srgrad_engine.analysis.derivatives import DERIVATIVES, FEATURES, PARAMETERS, ROWS, Subject
-from srgrad_engine.analysis.explain import Cause, explain
-from srgrad_engine.analysis.report import Reports, Uncertainty, report
 from srgrad_engine.api.work import Work, places_of, total_rows, work_of, written_sizes
 from srgrad_engine.arrays import Floats, Ragged
 from srgrad_engine.backends import cost
@@ -20,8 +14,14 @@ from srgrad_engine.backends.labelled import LabelledBackend
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.table import Table
 from srgrad_engine.errors import InvalidRequest, InvalidTheta, detached
+from srgrad_engine.evaluation import predict
+from srgrad_engine.evaluation.derivatives import DERIVATIVES, FEATURES, PARAMETERS, ROWS
+from srgrad_engine.evaluation.explain import Cause, explain
 from srgrad_engine.losses.loss import MODEL, Loss
 from srgrad_engine.population import Population
+from srgrad_engine.uncertainty.bands import Bands, bands
+from srgrad_engine.uncertainty.covariance import LISTED_ENTRIES
+from srgrad_engine.uncertainty.report import Reports, Uncertainty, report
 from srgrad_engine.validation import Batch, Items, validate
 from srgrad_engine.waves import Wave
 
@@ -81,14 +81,13 @@ def banded_predictions(
     """The items' rows are those that they were fitted to, and are predicted unless there is a `new` table."""
 
     def answer(backend: Backend, wave: Wave) -> tuple[Wave, Banded]:
-        limits, elsewhere = wave.limits(batch), LabelledBackend(backend.on_table(new)) if new else None
+        elsewhere = LabelledBackend(backend.on_table(new)) if new else None
         found: dict[int, Bands] = {}
-        for item in np.arange(len(wave.positions))[:, None]:
-            one, own = wave.population.take(item), limits.take(wave.population.thetas.places(item))
+        for item, one in enumerate(wave.problem(backend, batch, loss).each()):
             try:
-                found[item[0]] = bands(backend, one, loss, wave.weights, own, confidence, elsewhere)
+                found[item] = bands(one, confidence, elsewhere)
             except InvalidTheta as refusal:
-                batch.refusals[batch.places[wave.positions[item[0]]]] = detached(refusal)
+                batch.refusals[batch.places[wave.positions[item]]] = detached(refusal)
         wave = wave.take(np.fromiter(found, np.int64))
         shown = wave.population
         if new:
@@ -125,7 +124,7 @@ class Reported(NamedTuple):
 
 def reports(items: Items, loss: Loss, asked: Uncertainty) -> Work[Reported]:
     def answer(backend: Backend, wave: Wave) -> tuple[Wave, Reported]:
-        found = report(backend, wave.population, loss, wave.weights, wave.limits(batch), asked)
+        found = report(wave.problem(backend, batch, loss), asked)
         return wave, Reported(wave.population, found, places_of(batch, wave))
 
     if asked.method == "profile" and not (loss.residual or loss.formula.likelihood):
@@ -141,8 +140,8 @@ def derivatives(items: Items, loss: Loss, asked: Mapping[str, Any]) -> Work[dict
 
     def answer(backend: Backend, wave: Wave) -> tuple[Wave, dict[str, Floats]]:
         vectors = {key: np.array(value, np.float64) for key, value in asked.items()}
-        subject = Subject(backend, wave.population, loss, wave.weights)
-        return wave, {key: DERIVATIVES[key].find(subject, vector) for key, vector in vectors.items()}
+        one = wave.problem(backend, batch, loss)
+        return wave, {key: DERIVATIVES[key].find(one, vector) for key, vector in vectors.items()}
 
     batch = validate(items, loss)
     if batch.refusals:

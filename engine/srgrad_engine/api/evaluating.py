@@ -7,18 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.analysis.evaluate import Evaluations, evaluate, with_priors
-from srgrad_engine.analysis.explain import Cause, explain
-from srgrad_engine.analysis.scale import best_scaled
-from srgrad_engine.analysis.weights import Weights
 from srgrad_engine.api.work import Work, places_of, work_of
 from srgrad_engine.arrays import Ragged
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.compiler.tree import Tree
-from srgrad_engine.fitting.fits import Limits
+from srgrad_engine.evaluation.evaluate import Evaluations, evaluate
+from srgrad_engine.evaluation.explain import Cause, explain
+from srgrad_engine.fitting.scale import best_scaled
 from srgrad_engine.losses.loss import Loss
-from srgrad_engine.population import Population
+from srgrad_engine.problem import Problem
 from srgrad_engine.validation import Items, validate
 from srgrad_engine.waves import Wave
 
@@ -36,22 +34,11 @@ class Evaluated(NamedTuple):
     places: Sequence[int] = ()
 
 
-def evaluated(
-    backend: Backend,
-    population: Population,
-    loss: Loss,
-    weights: Weights,
-    limits: Limits | None,
-    gradient: bool,
-    explained: bool,
-    float32: bool = False,
-) -> Evaluated:
-    found = evaluate(backend, population, loss, weights, gradient, float32)
-    if limits:
-        found = with_priors(found, population.thetas, limits)
-    causes = {}
+def evaluated(problem: Problem, gradient: bool, explained: bool, float32: bool = False) -> Evaluated:
+    found, population, causes = evaluate(problem, gradient, float32), problem.population, {}
     for item in np.flatnonzero(~found.finite).tolist() if explained else ():
-        causes[item] = explain(backend, population, item, loss.head, math.isfinite(found.numbers[item][-1]))
+        has_a_value = math.isfinite(found.numbers[item][-1])
+        causes[item] = explain(problem.backend, population, item, problem.loss.head, has_a_value)
     return Evaluated(found, population.trees, population.thetas, causes)
 
 
@@ -71,7 +58,9 @@ class _Objectives:
         places, population, weights, _ = self.wave
 
         def run(backend: Backend) -> Iterator[tuple[Sequence[int], Evaluated]]:
-            found = evaluate(backend, population.at(given), self.loss, weights, self.gradient)
+            found = evaluate(
+                Problem.unlimited(backend, population.at(given), self.loss, weights), self.gradient
+            )
             yield places, Evaluated(found, population.trees, given, {}, places)
 
         return Work(*self.size, {}, run)
@@ -83,9 +72,10 @@ def evaluations(
     def answer(backend: Backend, wave: Wave) -> tuple[Wave, Evaluated]:
         if plain and len(wave.positions) == len(items.trees):
             wave.population.kept, objectives.wave = {}, wave
-        population = best_scaled(backend, wave.population, loss, wave.weights) if scale else wave.population
-        limits = wave.limits(batch) if batch.boxes else None
-        found = evaluated(backend, population, loss, wave.weights, limits, gradient, explained, float32)
+        problem = wave.problem(backend, batch, loss)
+        found = evaluated(
+            problem.at(best_scaled(problem)) if scale else problem, gradient, explained, float32
+        )
         return wave, found._replace(places=places_of(batch, wave))
 
     batch = validate(items, loss, scale=scale)

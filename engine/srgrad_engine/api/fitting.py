@@ -7,19 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.analysis.evaluate import evaluate, with_priors
-from srgrad_engine.analysis.fit import Fitted, Plan, method_for, roles_of
-from srgrad_engine.analysis.report import Reports, Uncertainty, report
-from srgrad_engine.analysis.scale import best_scaled
-from srgrad_engine.analysis.search import (
-    MOST_ROUNDS,
-    PASSES_A_ROUND,
-    SAMPLED_ROWS,
-    SECONDS_A_ROUND,
-    USUAL_ROUNDS,
-    best_of,
-)
-from srgrad_engine.analysis.solve import solve, solve_globally
 from srgrad_engine.api.describing import report_size
 from srgrad_engine.api.evaluating import Evaluated, evaluated
 from srgrad_engine.api.work import Work, each_wave, places_of, work_of
@@ -28,11 +15,27 @@ from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded, InvalidRequest, detached
-from srgrad_engine.fitting import state
-from srgrad_engine.fitting.fits import Limits, Settings, Starts
-from srgrad_engine.fitting.roles import NONLINEAR
+from srgrad_engine.evaluation.evaluate import evaluate
+from srgrad_engine.fitting.plan import Plan, method_for
+from srgrad_engine.fitting.problem import FitProblem
+from srgrad_engine.fitting.results import Fitted
+from srgrad_engine.fitting.scale import best_scaled
+from srgrad_engine.fitting.solve import solve
 from srgrad_engine.losses.loss import Loss
+from srgrad_engine.optimizers import protocol
+from srgrad_engine.optimizers.roles import NONLINEAR
+from srgrad_engine.optimizers.states import Settings
 from srgrad_engine.population import Population
+from srgrad_engine.problem import Problem
+from srgrad_engine.search.labelled import search_labelled
+from srgrad_engine.search.rounds import (
+    MOST_ROUNDS,
+    PASSES_A_ROUND,
+    SAMPLED_ROWS,
+    SECONDS_A_ROUND,
+    USUAL_ROUNDS,
+)
+from srgrad_engine.uncertainty.report import Reports, Uncertainty, report
 from srgrad_engine.validation import Batch, Items, validate
 from srgrad_engine.waves import NO_SET, Wave
 
@@ -92,7 +95,7 @@ class FitOptions(NamedTuple):
         return passes + searching, numbers + (2 + self.gradient) * len(batch.thetas.values)
 
 
-class Fits(NamedTuple):
+class FitResults(NamedTuple):
     """Fits, the population at their thetas, and what else was asked for. `validation_losses` is by item.
 
     `places` are the items' in the request.
@@ -106,7 +109,7 @@ class Fits(NamedTuple):
     reports: Reports | None
 
 
-def fits(items: Items, loss: Loss, options: FitOptions) -> Work[Fits]:
+def fits(items: Items, loss: Loss, options: FitOptions) -> Work[FitResults]:
     """The back end's deadline is when the search stops."""
     method_for(loss, options.method, False)
     batch = validate(items, loss, guess=True, scale=options.scale, matrices=True)
@@ -119,7 +122,7 @@ def fits(items: Items, loss: Loss, options: FitOptions) -> Work[Fits]:
     fitter = _Fitter(batch, loss, options)
     work = work_of(batch, loss, *options.size(batch), fitter.finish, True)
 
-    def run(backend: Backend) -> Iterator[tuple[Sequence[int], Fits]]:
+    def run(backend: Backend) -> Iterator[tuple[Sequence[int], FitResults]]:
         fitter.begin(backend)
         return work.run(options.backends(backend, backend.deadline)[1])
 
@@ -142,105 +145,97 @@ class _Fitter:
             for holder, wave in each_wave(options.backends(backend, self._stop)[1], batch, self._loss, True):
                 self._local_fits[wave.positions[0]] = self._fit(holder, wave, searching=False)
 
-    def finish(self, backend: Backend, wave: Wave) -> tuple[Wave, Fits]:
-        """The wave's fits, with what else was asked for. An item that the time did not reach is refused."""
+    def finish(self, backend: Backend, wave: Wave) -> tuple[Wave, FitResults]:
+        """Fit a wave, and find what else was asked for. An item that the time did not reach is refused."""
         batch = self._batch
         fitted = self._fit(backend, wave, searching=True)
-        if len(late := np.flatnonzero(fitted.stops == state.UNMEASURED)):
+        if len(late := np.flatnonzero(fitted.stops == protocol.UNMEASURED)):
             for item in late.tolist():
                 batch.refusals[batch.places[wave.positions[item]]] = DeadlineExceeded(TOO_LATE)
-            measured = np.flatnonzero(fitted.stops != state.UNMEASURED)
+            measured = np.flatnonzero(fitted.stops != protocol.UNMEASURED)
             wave, fitted = wave.take(measured), fitted.take(measured)
-        places = places_of(batch, wave)
-        return wave, with_extras(backend, wave, wave.limits(batch), self._loss, self._options, fitted, places)
+        problem = wave.problem(backend, batch, self._loss)
+        return wave, with_extras(problem, wave.held_out, self._options, fitted, places_of(batch, wave))
 
     def _fit(self, later: Backend, wave: Wave, searching: bool) -> Fitted:
         """Priors may change the method, so the items that have them are fitted apart."""
-        batch, options, loss = self._batch, self._options, self._loss
-        population, limits = wave.population, wave.limits(batch)
-        population.kept = {}
+        options = self._options
+        wave.population.kept = {}
+        problem = wave.problem(later, self._batch, self._loss)
         if options.scale:
-            population = best_scaled(later, population, loss, wave.weights)
-        backend = options.backends(later, self._stop)[0]
-        earlier = self._local_fits.pop(wave.positions[0], None)
-        kinds: list[tuple[bool, Ints]] = [(False, np.arange(len(population)))]
-        if batch.has_priors:
-            has_priors = np.bincount(population.thetas.owners, limits.precisions, len(population)) > 0
-            kinds = [(kind, np.flatnonzero(has_priors == kind)) for kind in np.unique(has_priors).tolist()]
-        ends = []
-        for priors, items in kinds:
-            some = population if len(kinds) == 1 else population.take(items)
-            own = limits if len(kinds) == 1 else limits.take(population.thetas.places(items))
-            plan = Plan(loss, method_for(loss, options.method, priors), options.settings, self._stop)
-            starts = Starts.of(own, roles_of(some, loss, own.low, own.high, plan.method), len(some))
-            part = Wave([wave.positions[item] for item in items.tolist()], some, wave.weights)
-            ends.append(
-                self._fit_alike(backend, part, starts, plan, earlier and earlier.take(items), searching)
+            problem = problem.at(best_scaled(problem))
+        problem = replace(problem, backend=options.backends(later, self._stop)[0])
+        local = self._local_fits.pop(wave.positions[0], None)
+        has_priors = (
+            self._batch.has_priors
+            and np.bincount(problem.thetas.owners, problem.limits.precisions, problem.count) > 0
+        )
+        if np.all(has_priors) or not np.any(has_priors):
+            return self._fit_alike(problem, wave.positions, local, searching)
+        parts = np.flatnonzero(np.logical_not(has_priors)), np.flatnonzero(has_priors)
+        ends = [
+            self._fit_alike(
+                problem.take(items), wave.take(items).positions, local and local.take(items), searching
             )
-        order = np.argsort(np.concatenate([items for _, items in kinds]))
-        return ends[0] if len(ends) == 1 else Fitted.joined(ends).take(order)
+            for items in parts
+        ]
+        return Fitted.joined(ends).take(np.argsort(np.concatenate(parts)))
 
     def _fit_alike(
-        self, backend: Backend, wave: Wave, starts: Starts, plan: Plan, local: Fitted | None, searching: bool
+        self, items: Problem, positions: Sequence[int], local: Fitted | None, searching: bool
     ) -> Fitted:
-        """Items that take one method. `local` has their local fits, if those were made beforehand."""
-        options, population = self._options, wave.population
-        guessed: Flags = np.fromiter(map(self._batch.guessed.__contains__, wave.positions), np.bool_)
-        starts.restarts[:] = np.where(guessed, options.restarts_for(True), options.restarts_for(False))
+        """Fit items that take one method. `local` has their local fits, if those were made beforehand."""
+        options = self._options
+        plan = Plan(method_for(self._loss, options.method, items.has_priors), options.settings, self._stop)
+        problem = FitProblem.of(items, plan.method)
+        guessed: Flags = np.fromiter(map(self._batch.guessed.__contains__, positions), np.bool_)
+        problem.restarts[:] = np.where(guessed, options.restarts_for(True), options.restarts_for(False))
         rounds = np.where(guessed, options.rounds_for(True), options.rounds_for(False))
         if rounds.any():
-            rounds *= np.bincount(population.thetas.owners, starts.roles == NONLINEAR, len(population)) > 0
+            rounds *= np.bincount(problem.thetas.owners, problem.roles == NONLINEAR, problem.count) > 0
         if not searching and options.restarts is None:
-            starts.restarts[guessed & (rounds > 0)] = _RESTARTS_OF_A_GUESS
+            problem.restarts[guessed & (rounds > 0)] = _RESTARTS_OF_A_GUESS
         if not searching or not rounds.any():
-            return local or solve(backend, population, wave.weights, starts, plan)
-        fitted = local or Fitted.unmeasured(population.thetas)
+            return local or solve(problem, plan)
+        fitted = local or Fitted.unmeasured(problem.thetas)
         if not local and len(plain := np.flatnonzero(rounds == 0)):
-            own = starts.take(population.thetas, plain)
-            fitted.put(plain, solve(backend, population.take(plain), wave.weights, own, plan))
+            fitted.put(plain, solve(problem.take(plain), plan))
         for item in np.flatnonzero(rounds)[:, None]:
             if local and plan.stop.remaining < 0:
-                fitted.stops[item[fitted.stops[item] != state.UNMEASURED]] = state.DEADLINE
+                fitted.stops[item[fitted.stops[item] != protocol.UNMEASURED]] = protocol.DEADLINE
                 continue
-            found = solve_globally(
-                backend,
-                population.take(item),
-                wave.weights,
-                starts.take(population.thetas, item),
-                [self._batch.guessed.get(wave.positions[item[0]], [])],
-                plan._replace(rounds=int(rounds[item[0]])),
+            unknown = guessed_entries(self._batch, positions[item[0]])
+            found = search_labelled(problem.take(item), unknown, plan._replace(rounds=int(rounds[item[0]])))
+            fitted.put(
+                item, Fitted.joined([found, fitted.take(item)]).best() if found.timed_out[0] else found
             )
-            cut_short = found.stops[0] in (state.DEADLINE, state.UNMEASURED)
-            fitted.put(item, best_of(Fitted.joined([found, fitted.take(item)])) if cut_short else found)
         return fitted
 
 
+def guessed_entries(batch: Batch, position: int) -> Flags:
+    """For each entry of an item's start, whether nobody gave it."""
+    return np.isin(np.arange(len(batch.thetas[position])), batch.guessed.get(position, []))
+
+
 def with_extras(
-    backend: Backend,
-    wave: Wave,
-    limits: Limits,
-    loss: Loss,
-    options: FitOptions,
-    fitted: Fitted,
-    places: list[int],
-) -> Fits:
-    population, weights = wave.population.at(fitted.thetas), wave.weights
+    problem: Problem, held_out: Ints | None, options: FitOptions, fitted: Fitted, places: list[int]
+) -> FitResults:
+    """Add to these fits what the options ask for at their thetas. `held_out` is as a `Wave` has it."""
+    problem = problem.at(fitted.thetas)
     at_the_end, validation_losses, reported = None, {}, None
     if options.scale:
         # As an evaluation finds them, so that the two agree to the bit.
-        population = best_scaled(backend, population, loss, weights)
-        found = with_priors(evaluate(backend, population, loss, weights, False), population.thetas, limits)
-        fitted = fitted._replace(thetas=population.thetas, losses=found.losses)
+        problem = problem.at(best_scaled(problem))
+        fitted = fitted._replace(thetas=problem.thetas, losses=evaluate(problem).losses)
     if options.gradient or options.explained:
-        at_the_end = evaluated(
-            backend, population, loss, weights, limits, options.gradient, options.explained
-        )
-    if wave.held_out is not None:
-        items = np.flatnonzero(wave.held_out != NO_SET)
-        held_out = population.take(items)
-        held_out.row_set = wave.held_out[items]
-        losses = evaluate(backend, held_out, loss, weights, False).losses
+        at_the_end = evaluated(problem, options.gradient, options.explained)
+    if held_out is not None:
+        items = np.flatnonzero(held_out != NO_SET)
+        validating = replace(problem.population.take(items), row_set=held_out[items])
+        losses = evaluate(
+            Problem.unlimited(problem.backend, validating, problem.loss, problem.weights)
+        ).losses
         validation_losses = dict(zip(items.tolist(), losses.tolist(), strict=True))
-    if options.confidence and len(population):
-        reported = report(backend, population, loss, weights, limits, Uncertainty(options.confidence))
-    return Fits(places, fitted, population, at_the_end, validation_losses, reported)
+    if options.confidence and problem.count:
+        reported = report(problem, Uncertainty(options.confidence))
+    return FitResults(places, fitted, problem.population, at_the_end, validation_losses, reported)

@@ -1,18 +1,12 @@
 """A fit of one model to the rows of each label."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.analysis.covariance import covariances, uses_sandwich
-from srgrad_engine.analysis.fit import Fitted, Plan, method_for, roles_of
-from srgrad_engine.analysis.goodness import Goodness, goodness_of_fit
-from srgrad_engine.analysis.groups import fit_each, search_each
-from srgrad_engine.analysis.scale import best_scaled
-from srgrad_engine.analysis.solve import solve, solve_globally
-from srgrad_engine.analysis.weights import weigh
-from srgrad_engine.api.fitting import TOO_LATE, FitOptions, Fits, with_extras
+from srgrad_engine.api.fitting import TOO_LATE, FitOptions, FitResults, guessed_entries, with_extras
 from srgrad_engine.api.work import Work
 from srgrad_engine.arrays import Floats, Ints, Ragged
 from srgrad_engine.backends import cost
@@ -23,13 +17,24 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.choices import RowChoice, rows_of
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.errors import DeadlineExceeded, InvalidRequest, InvalidTheta, Refusal
-from srgrad_engine.fitting import state
-from srgrad_engine.fitting.fits import Limits, Starts
-from srgrad_engine.limits import OPEN
+from srgrad_engine.fitting.local import fit_each
+from srgrad_engine.fitting.plan import Plan, method_for
+from srgrad_engine.fitting.problem import FitProblem
+from srgrad_engine.fitting.results import Fitted
+from srgrad_engine.fitting.scale import best_scaled
+from srgrad_engine.fitting.solve import solve
 from srgrad_engine.losses.loss import Loss
+from srgrad_engine.optimizers import protocol
+from srgrad_engine.optimizers.roles import HELD
 from srgrad_engine.population import Population, Repeated
+from srgrad_engine.problem import Problem
+from srgrad_engine.search.groups import search_each
+from srgrad_engine.search.labelled import search_labelled
+from srgrad_engine.uncertainty.covariance import covariances, uses_sandwich
+from srgrad_engine.uncertainty.goodness import Goodness, goodness_of_fit
 from srgrad_engine.validation import Batch, Items, validate
 from srgrad_engine.waves import NO_SET, Wave
+from srgrad_engine.weights import weigh
 
 _ROWS_AT_ONCE = 1 << 22
 # What the matrices of one wave of groups may hold, in floats.
@@ -61,7 +66,7 @@ class GroupFits(NamedTuple):
     tree: Tree
     size: int
     rows: Ints
-    waves: list[tuple[Fits, Errors | None]]
+    waves: list[tuple[FitResults, Errors | None]]
     refusals: dict[int, Refusal]
 
 
@@ -106,8 +111,8 @@ def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping
 
     def run(backend: Backend) -> Iterator[tuple[Sequence[int], GroupFits]]:
         backend = LabelledBackend(backend) if tree.spread else backend
-        plan = Plan(loss, method, options.settings, backend.deadline, options.rounds_for(bool(batch.guessed)))
-        yield [0], _Groups(batch, loss, options, grouping, own).fit(backend, plan)
+        plan = Plan(method, options.settings, backend.deadline, options.rounds_for(bool(batch.guessed)))
+        yield [0], _GroupFitter(batch, loss, options, grouping, own).fit(backend, plan)
 
     (passes, numbers), rows = options.size(batch), len(batch.split.rows)
     numbers = count * (numbers + 4 + (grouping.standard_errors - 1) * len(batch.thetas[0]))
@@ -116,7 +121,7 @@ def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping
     return Work(seconds + cost.handling_seconds(0, numbers), memory, numbers, rows, {}, run)
 
 
-class _Groups:
+class _GroupFitter:
     """The fits of a batch's one item to each group."""
 
     def __init__(
@@ -127,10 +132,6 @@ class _Groups:
         self._options = options
         self._grouping = grouping
         self._own = own
-        self._theta = np.array(batch.thetas[0], np.float64)
-        self._limits = Limits._make(
-            np.array(batch.boxes.get(0) or [OPEN] * len(self._theta)).reshape(-1, 4).T.copy()
-        )
 
     def _sets(self, backend: Backend, choice: RowChoice) -> RowSets:
         """One for each label that was asked for, which may be empty."""
@@ -144,78 +145,66 @@ class _Groups:
 
     def fit(self, backend: Backend, plan: Plan) -> GroupFits:
         backend, later = self._options.backends(backend, plan.stop)
-        rows, held_out = self._batch.split
+        batch, count = self._batch, len(self._grouping.labels)
+        rows, held_out = batch.split
         sets = self._sets(backend, rows)
-        count = len(self._grouping.labels)
-        size = len(self._theta)
         if held_out is not None:
             sets = sets.followed_by(self._sets(backend, held_out))
         weights, faults = weigh(backend, sets, self._loss)
         refusals = {at % count: fault for at, fault in faults.items() if weights.observations[at]}
-        one = Population(self._batch.trees, Ragged.of_rows([self._theta]), sets, np.zeros(1, np.int64))
-        roles = roles_of(one, self._loss, self._limits.low, self._limits.high, plan.method)
-        needing = (roles != 0) & (self._limits.precisions == 0)
-        enough = weights.observations[:count] >= max(len(np.unique(one.as_written()[1][needing])), 1)
+        model = Population(batch.trees, batch.thetas, sets, np.zeros(1, np.int64))
+        one = FitProblem.of(Wave([0], model, weights).problem(backend, batch, self._loss), plan.method)
+        size = len(one.roles)
+        needing = (one.roles != HELD) & (one.limits.precisions == 0)
+        enough = weights.observations[:count] >= max(len(np.unique(model.as_written()[1][needing])), 1)
         enough[list(refusals)] = False
         groups = np.flatnonzero(enough)
         step = max(_WORDS // (size + 1) ** 2, 1)
         waves = []
         for places in np.split(groups, range(step, len(groups), step)) if len(groups) else ():
-            population, starts = self._starts(sets, places, roles)
+            problem = self._on_groups(one, places)
             if self._options.scale:
-                population = best_scaled(later, population, self._loss, weights)
-            validated = (
-                None
-                if held_out is None
-                else np.where(weights.observations[places + count] > 0, places + count, NO_SET)
-            )
-            wave = Wave(range(len(places)), population, weights, validated)
-            limits = starts.limits
-            fitted = self._fitted(backend, wave, starts, plan)
-            if len(late := places[fitted.stops == state.UNMEASURED]):
+                problem = problem.at(best_scaled(replace(problem, backend=later)))
+            fitted = self._fitted(problem, plan)
+            if len(late := places[fitted.stops == protocol.UNMEASURED]):
                 refusals |= dict.fromkeys(late.tolist(), DeadlineExceeded(TOO_LATE))
-                kept = np.flatnonzero(fitted.stops != state.UNMEASURED)
-                limits = limits.take(population.thetas.places(kept))
-                wave = wave.take(kept)
-                fitted = fitted.take(kept)
-                places = places[kept]
+                kept = np.flatnonzero(fitted.stops != protocol.UNMEASURED)
+                problem, fitted, places = problem.take(kept), fitted.take(kept), places[kept]
             if len(places):
-                found = with_extras(later, wave, limits, self._loss, self._options, fitted, places.tolist())
-                waves.append((found, self._errors(later, wave._replace(population=found.population), limits)))
-        return GroupFits(self._batch.trees[0], size, weights.observations[:count], waves, refusals)
+                validated = None
+                if held_out is not None:
+                    validated = np.where(weights.observations[places + count] > 0, places + count, NO_SET)
+                problem = replace(problem, backend=later)
+                found = with_extras(problem, validated, self._options, fitted, places.tolist())
+                waves.append((found, self._errors(problem.at(found.population.thetas))))
+        return GroupFits(batch.trees[0], size, weights.observations[:count], waves, refusals)
 
-    def _starts(self, sets: RowSets, places: Ints, roles: Floats) -> tuple[Population, Starts]:
-        thetas = np.tile(self._theta, (len(places), 1))
-        starts = Starts.of(self._limits, roles, 1).take_entries(
-            np.tile(np.arange(len(roles)), (len(places), 1))
-        )
+    def _on_groups(self, one: FitProblem, places: Ints) -> FitProblem:
+        """The item on each of these groups' rows, at their starts."""
+        theta, count = one.thetas.values, len(places)
+        thetas = np.tile(theta, (count, 1))
         if self._own is not None:
             given = self._own[places]
             np.copyto(thetas[:, : given.shape[1]], given, where=~np.isnan(given))
-            # A fixed entry keeps each group's own start.
-            fixed = np.tile(
-                (self._limits.low == self._limits.high) & (self._limits.low == self._theta), len(places)
-            )
-            starts.low[fixed] = starts.high[fixed] = thetas.ravel()[fixed]
-        starts.restarts[:] = self._options.restarts_for(bool(self._batch.guessed))
-        return Population(
-            Repeated(self._batch.trees, len(places)), Ragged.of_rows(thetas), sets, places
-        ), starts
-
-    def _fitted(self, backend: Backend, wave: Wave, starts: Starts, plan: Plan) -> Fitted:
-        guessed, population = self._batch.guessed.get(0, []), wave.population
-        work = backend, population, wave.weights, starts
-        if not plan.rounds:
-            return solve(*work, plan) if population.labelled else fit_each(*work, plan)
-        if population.labelled:
-            return solve_globally(*work, [guessed] * len(population), plan)
-        return search_each(
-            *work, np.isin(np.arange(len(self._theta)), guessed), plan, self._options.search == "global"
+        groups = Population(
+            Repeated(self._batch.trees, count), Ragged.of_rows(thetas), one.population.rows, places
         )
+        problem = one.rearranged(groups, one.weights, np.tile(np.arange(len(theta)), (count, 1)))
+        if self._own is not None:
+            # A fixed entry keeps each group's own start.
+            problem = problem.holding((one.limits.low == one.limits.high) & (one.limits.low == theta))
+        return problem.with_restarts(self._options.restarts_for(bool(self._batch.guessed)))
 
-    def _errors(self, backend: Backend, wave: Wave, limits: Limits) -> Errors | None:
+    def _fitted(self, problem: FitProblem, plan: Plan) -> Fitted:
+        labelled, guessed = problem.population.labelled, guessed_entries(self._batch, 0)
+        if not plan.rounds:
+            return solve(problem, plan) if labelled else fit_each(problem, plan)
+        if labelled:
+            return Fitted.joined([search_labelled(group, guessed, plan) for group in problem.each()])
+        return search_each(problem, guessed, plan, self._options.search == "global")
+
+    def _errors(self, problem: Problem) -> Errors | None:
         if not self._grouping.standard_errors:
             return None
-        problem = backend, wave.population, self._loss, wave.weights, limits
-        found = covariances(*problem, uses_sandwich(self._loss, False))
-        return Errors(np.sqrt(found.variances), goodness_of_fit(*problem, found.ranks))
+        found = covariances(problem, uses_sandwich(self._loss, False))
+        return Errors(np.sqrt(found.variances), goodness_of_fit(problem, found.ranks))

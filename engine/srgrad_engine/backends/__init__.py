@@ -1,1 +1,1 @@
-"""What runs programs over rows. Analyses know each back end by the protocol in `base` alone."""
+"""What runs programs over rows. The layers above know each back end by the protocol in `base` alone."""

@@ -11,9 +11,9 @@ from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.fitting.fits import Fits, Settings
 from srgrad_engine.losses.loss import Head
 from srgrad_engine.native.jit import structure
+from srgrad_engine.optimizers.states import FitStates, Settings
 from srgrad_engine.population import Population
 
 # What to do with a program's outputs over the rows. The value is always the last output.
@@ -131,7 +131,9 @@ class Backend(Protocol):
         The query is for the products of the residuals. `box` has a row of lower and one of upper bounds.
         """
 
-    def fit(self, population: Population, queries: Mapping[int, Query], fits: Fits, stop: Deadline) -> None:
+    def fit(
+        self, population: Population, queries: Mapping[int, Query], fits: FitStates, stop: Deadline
+    ) -> None:
         """Answer each fit's questions, by the query for each kind, until all have finished.
 
         From `stop` on, only a fit's closing questions are answered.

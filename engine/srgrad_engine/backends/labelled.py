@@ -15,7 +15,7 @@ from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table, padded_length
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.fitting.fits import Fits, Settings
+from srgrad_engine.optimizers.states import FitStates, Settings
 from srgrad_engine.population import Population
 
 # What the cells of one call may hold, in floats, unless one item's need more.
@@ -65,7 +65,9 @@ class LabelledBackend:
     ) -> Descents:
         return self.inner.descend(population, query, box, free, settings)
 
-    def fit(self, population: Population, queries: Mapping[int, Query], fits: Fits, stop: Deadline) -> None:
+    def fit(
+        self, population: Population, queries: Mapping[int, Query], fits: FitStates, stop: Deadline
+    ) -> None:
         if population.labelled:
             return fit_in_lockstep(self, population, queries, fits, stop)
         return self.inner.fit(population, queries, fits, stop)

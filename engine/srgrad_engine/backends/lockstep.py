@@ -8,11 +8,11 @@ import numpy as np
 from srgrad_engine.arrays import Ints, Ragged
 from srgrad_engine.backends.base import Backend, Query
 from srgrad_engine.backends.cpu.stepping import tell
-from srgrad_engine.backends.cpu.threads import ThreadPool
+from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded
-from srgrad_engine.fitting.fits import Fits
-from srgrad_engine.fitting.state import FINISHED, SAMPLE_GRADIENT, TRIANGLE, VALUE
+from srgrad_engine.optimizers.protocol import FINISHED, SAMPLE_GRADIENT, TRIANGLE, VALUE
+from srgrad_engine.optimizers.states import FitStates
 from srgrad_engine.population import Population
 
 # The most rows that one round of Adam's minibatches lists.
@@ -26,7 +26,7 @@ def fit_in_lockstep(
     backend: Backend,
     population: Population,
     queries: Mapping[int, Query],
-    fits: Fits,
+    fits: FitStates,
     stop: Deadline,
     reduce: Reduce | None = None,
     threads: ThreadPool = _ONE_THREAD,
@@ -35,10 +35,10 @@ def fit_in_lockstep(
 
     A back end that keeps something for the length of a fit gives its own `reduce`.
     """
-    questions, closing, rough = (fits.states[name] for name in ("question", "closing", "rough"))
+    questions, closing, in_float32 = (fits.states[name] for name in ("question", "closing", "in_float32"))
     while len(waiting := np.flatnonzero(questions != FINISHED)):
         asked = questions[waiting]
-        float32 = rough[waiting] & (asked != VALUE) & (asked != TRIANGLE)
+        float32 = in_float32[waiting] & (asked != VALUE) & (asked != TRIANGLE)
         kinds = 4 * asked + 2 * float32 + closing[waiting]
         chosen = np.flatnonzero(kinds == np.bincount(kinds).argmax())
         items, question = waiting[chosen], int(asked[chosen[0]])

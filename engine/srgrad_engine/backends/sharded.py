@@ -16,8 +16,8 @@ from srgrad_engine.data.rows import RowSets, ShardRows, as_index, split
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.fitting.fits import Fits, Settings
-from srgrad_engine.fitting.state import SAMPLE_GRADIENT
+from srgrad_engine.optimizers.protocol import SAMPLE_GRADIENT
+from srgrad_engine.optimizers.states import FitStates, Settings
 from srgrad_engine.population import Population
 
 Answer = TypeVar("Answer")
@@ -103,7 +103,9 @@ class ShardedBackend:
     ) -> Descents:
         return Descents.none(population)
 
-    def fit(self, population: Population, queries: Mapping[int, Query], fits: Fits, stop: Deadline) -> None:
+    def fit(
+        self, population: Population, queries: Mapping[int, Query], fits: FitStates, stop: Deadline
+    ) -> None:
         if self.at_hand and SAMPLE_GRADIENT not in queries:
             parts = self._split(population.rows)
             here = self.at_hand(parts[0].shard).until(self.deadline)

@@ -1,1 +1,1 @@
-"""Optimizers as state machines: each asks a question about a point, and is told the answer."""
+"""Local fits: from each item's start to the nearest optimum, on any back end."""

@@ -13,7 +13,7 @@ from srgrad_engine.native.cache import cache_folder, source_digest
 
 # Importing a module compiles its kernels. Each list goes to one process, and they take about as long.
 _GROUPS = (
-    ("backends.cpu.stepping", "analysis.bases", "analysis.description_length"),
+    ("backends.cpu.stepping", "uncertainty.bases", "uncertainty.description_length"),
     (
         "backends.cpu.programs",
         "backends.cpu.batch",
@@ -21,7 +21,7 @@ _GROUPS = (
         "backends.cpu.extent",
         "backends.cpu.side_by_side",
         "backends.cpu.products",
-        "fitting.roles",
+        "optimizers.roles",
         "parsing.parse",
     ),
 )

@@ -11,8 +11,8 @@ import distributed
 import psutil
 
 from srgrad_engine.backends.base import Backend
-from srgrad_engine.backends.cpu.threads import ThreadPool
 from srgrad_engine.backends.sharded import Answer
+from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.deadline import Deadline
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.jobs.chunks import Chunk

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.cpu.backend import CpuBackend
 from srgrad_engine.backends.cpu.runtime import Budgets, Runtime
-from srgrad_engine.backends.cpu.threads import ThreadPool
 from srgrad_engine.backends.sharded import Answer, ShardedBackend
+from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_service.datasets.labels import LabelStore

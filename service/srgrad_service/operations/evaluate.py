@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any
 
 from srgrad_engine import api
-from srgrad_engine.analysis.explain import Cause
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.schema import Schema
+from srgrad_engine.evaluation.explain import Cause
 from srgrad_engine.parsing.printing import to_text
 from srgrad_service.operations.context import Context, Prepared
 from srgrad_service.operations.items import items_of, unchecked_items

@@ -4,7 +4,7 @@ import math
 from typing import Any, get_args
 
 from srgrad_engine import api
-from srgrad_engine.fitting.fits import Settings
+from srgrad_engine.optimizers.states import Settings
 from srgrad_engine.parsing.printing import to_text
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES, evaluation_replies, with_devices
@@ -43,7 +43,7 @@ def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
 
 @by_names
 def fit(context: Context, request: FitOptions) -> Prepared:
-    def written(found: api.Fits) -> list[dict[str, Any]]:
+    def written(found: api.FitResults) -> list[dict[str, Any]]:
         context.rows_evaluated += int(found.population.row_counts @ (found.fitted.evaluations - 1))
         names = names_by_item(
             context, request, found.population.trees, found.population.thetas.lengths, found.places
@@ -58,7 +58,7 @@ def fit(context: Context, request: FitOptions) -> Prepared:
 
 
 def fit_replies(
-    context: Context, request: FitOptions, found: api.Fits, names: list[list[str]]
+    context: Context, request: FitOptions, found: api.FitResults, names: list[list[str]]
 ) -> list[dict[str, Any]]:
     fitted = found.fitted
     population = found.population
@@ -92,7 +92,7 @@ def fit_replies(
             reply["scale"] = reply["theta"][-2:]
             del reply["theta"][-2:]
             reply["names"] = reply["names"][:-2]
-    for item, warnings in warnings_by_item(fitted.doubts, names).items():
+    for item, warnings in warnings_by_item(fitted.warnings, names).items():
         replies[item]["warnings"] = warnings
     if found.reports:
         for reply, report in zip(replies, report_replies(population, found.reports, names), strict=True):

@@ -97,7 +97,7 @@ def _columns(
                 chi_squares[places] = uncertainty.goodness.chi_square
             for item, warning in lack_of_fit(uncertainty.goodness).items():
                 warnings.append({"group": labels[places[item]], **warning})
-        for item, doubts in warnings_by_item(fitted.doubts, all_names).items():
+        for item, doubts in warnings_by_item(fitted.warnings, all_names).items():
             warnings += ({"group": labels[places[item]], **doubt} for doubt in doubts)
         for place, reply in zip(
             fits.places, fit_replies(context, request, fits, all_names) if extras else (), strict=False

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from srgrad_engine import api
-from srgrad_engine.analysis.bands import Bands
-from srgrad_engine.analysis.derivatives import DERIVATIVES
 from srgrad_engine.arrays import Floats
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.labels import UNKNOWN
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.errors import InvalidRequest, Refusal, quoted
+from srgrad_engine.evaluation.derivatives import DERIVATIVES
 from srgrad_engine.losses.loss import Loss
+from srgrad_engine.uncertainty.bands import Bands
 from srgrad_engine.validation import Items, Scope
 from srgrad_service.datasets.labels import category_of
 from srgrad_service.operations.context import Context, Prepared

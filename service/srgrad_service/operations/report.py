@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from srgrad_engine import api
-from srgrad_engine.analysis.covariance import NO_RANK
-from srgrad_engine.analysis.report import Reports, Uncertainty
 from srgrad_engine.population import Population
+from srgrad_engine.uncertainty.covariance import NO_RANK
+from srgrad_engine.uncertainty.report import Reports, Uncertainty
 from srgrad_service.operations.context import Context, Prepared
 from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES
 from srgrad_service.operations.items import items_of
@@ -83,7 +83,7 @@ def report_replies(population: Population, found: Reports, names: list[list[str]
                 "intervals": intervals[begin:end],
             }
         )
-    for item, warnings in warnings_by_item(found.doubts, names).items():
+    for item, warnings in warnings_by_item(found.warnings, names).items():
         replies[item]["warnings"] = warnings
     _, chi_squares, p_values = found.goodness
     if chi_squares is not None and p_values is not None:

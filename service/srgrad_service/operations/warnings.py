@@ -5,30 +5,30 @@ from functools import lru_cache
 
 import numpy as np
 
-from srgrad_engine.analysis.goodness import Goodness
 from srgrad_engine.arrays import Ragged
-from srgrad_engine.fitting import state
+from srgrad_engine.optimizers import protocol
+from srgrad_engine.uncertainty.goodness import Goodness
 from srgrad_service.wire.replies import FitWarning, WarningCode
 
 _WARNINGS: dict[int, tuple[WarningCode, str]] = {
-    state.PLATEAU: ("plateau", "the model does not change with {} here; another start may do better"),
-    state.DIVERGING: (
+    protocol.PLATEAU: ("plateau", "the model does not change with {} here; another start may do better"),
+    protocol.DIVERGING: (
         "diverging",
         "the loss keeps falling on the way to infinity in {}; simplify the model or add bounds",
     ),
-    state.AT_BOUND: ("at_bound", "a bound holds {}"),
-    state.UNDETERMINED: ("undetermined", "other values of {} fit the data as well"),
-    state.FIXED: ("fixed", "there is no error for {}, which the fit kept fixed"),
-    state.NOT_FINITE: (
+    protocol.AT_BOUND: ("at_bound", "a bound holds {}"),
+    protocol.UNDETERMINED: ("undetermined", "other values of {} fit the data as well"),
+    protocol.FIXED: ("fixed", "there is no error for {}, which the fit kept fixed"),
+    protocol.NOT_FINITE: (
         "non_finite",
         "there is no error for {}, since the loss or a derivative is not finite",
     ),
-    state.NOT_SMOOTH: (
+    protocol.NOT_SMOOTH: (
         "not_smooth",
         "there is no standard error for {}, since the loss has kinks; use the bootstrap",
     ),
-    state.NO_FREEDOM: ("too_few_rows", "there is no error for {}, since no row is left to show the noise"),
-    state.NO_END: ("no_end", "the data and the bounds give no end to the interval of {}"),
+    protocol.NO_FREEDOM: ("too_few_rows", "there is no error for {}, since no row is left to show the noise"),
+    protocol.NO_END: ("no_end", "the data and the bounds give no end to the interval of {}"),
 }
 _MOST_NAMED = 8
 _LEAST_P_VALUE = 0.001

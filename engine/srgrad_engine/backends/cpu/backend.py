@@ -23,8 +23,8 @@ from srgrad_engine.data.rows import RowSets, as_index
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table, padded_length
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.fitting.fits import Fits, Settings
-from srgrad_engine.fitting.state import PRODUCTS, SAMPLE_GRADIENT, TRIANGLE, VALUE
+from srgrad_engine.optimizers.protocol import PRODUCTS, SAMPLE_GRADIENT, TRIANGLE, VALUE
+from srgrad_engine.optimizers.states import FitStates, Settings
 from srgrad_engine.population import Population
 
 # Partial results that threads may hold at once, in floats.
@@ -144,7 +144,9 @@ class CpuBackend:
         self._share_items(len(items), self._threads_for(population, query, 10 * cost.GRADIENT_PASSES), run)
         return found
 
-    def fit(self, population: Population, queries: Mapping[int, Query], fits: Fits, stop: Deadline) -> None:
+    def fit(
+        self, population: Population, queries: Mapping[int, Query], fits: FitStates, stop: Deadline
+    ) -> None:
         """Each fit runs to its end on one thread while its data is in cache, unless threads would idle."""
         sampled = SAMPLE_GRADIENT in queries
         if copy := self._on_a_copy(population, 1 if sampled else _passes_of(fits)):
@@ -163,7 +165,7 @@ class CpuBackend:
         shards: Sequence[tuple[Table, RowSets]],
         population: Population,
         queries: Mapping[int, Query],
-        fits: Fits,
+        fits: FitStates,
         stop: Deadline,
     ) -> None:
         """Run each fit to its end on one thread. Each shard is a table, and its share of each set of rows."""
@@ -247,7 +249,7 @@ class CpuBackend:
             combine_parts(mode, widths, total, np.zeros(len(parts), np.int64), parts.reshape(-1))
 
 
-def _passes_of(fits: Fits) -> int:
+def _passes_of(fits: FitStates) -> int:
     return min(fits.settings.max_iterations + 1, _USUAL_FIT_PASSES)
 
 

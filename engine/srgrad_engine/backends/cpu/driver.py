@@ -22,11 +22,18 @@ from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL,
 from srgrad_engine.backends.cpu.tasks import Tasks
 from srgrad_engine.data.table import padded_length
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.fitting.adam import sampled_place
-from srgrad_engine.fitting.fits import FIT, Fits
-from srgrad_engine.fitting.state import FINISHED, PRODUCTS, QUESTIONS, SAMPLE_GRADIENT, VALUE, vectors_of
 from srgrad_engine.native.jit import FLOATS, INT, MATRIX, inlined, inner, inner_on_views, kernel, records
 from srgrad_engine.native.views import fill, ints_in, vector_in
+from srgrad_engine.optimizers.adam import sampled_place
+from srgrad_engine.optimizers.protocol import (
+    FINISHED,
+    PRODUCTS,
+    QUESTIONS,
+    SAMPLE_GRADIENT,
+    VALUE,
+    vectors_of,
+)
+from srgrad_engine.optimizers.states import FIT, FitStates
 
 # A thread has so many floats for the static columns of the fit in hand. Unlike a cached column, they cost
 # no look-up and no fresh memory.
@@ -149,7 +156,7 @@ def _drive(
 
 
 def drive(
-    shards: Sequence[Mapping[int, Tasks]], fits: Fits, stop: Deadline, deadline: Deadline, some: slice
+    shards: Sequence[Mapping[int, Tasks]], fits: FitStates, stop: Deadline, deadline: Deadline, some: slice
 ) -> int:
     """Run some of the fits to their ends. One that needs a careful program is left with its question open.
 

@@ -7,7 +7,7 @@ from srgrad_engine.backends.cpu.fusion import Fusion
 from srgrad_engine.backends.cpu.programs import ProgramCache
 from srgrad_engine.backends.cpu.static_cache import StaticCache
 from srgrad_engine.backends.cpu.static_pool import StaticPools
-from srgrad_engine.backends.cpu.threads import ThreadPool
+from srgrad_engine.backends.threads import ThreadPool
 
 _MIB = 1 << 20
 

@@ -16,7 +16,6 @@ from srgrad_engine.backends.cpu.task import DONE, EXPIRED, TASKS, expired
 from srgrad_engine.backends.cpu.vectors import put_vector, vector_at, where
 from srgrad_engine.compiler import layout
 from srgrad_engine.data.rows import SPAN
-from srgrad_engine.fitting.state import EPSILON
 from srgrad_engine.native.jit import (
     FLAGS,
     FLOAT,
@@ -31,6 +30,8 @@ from srgrad_engine.native.jit import (
 )
 from srgrad_engine.native.views import fill, matrix_in, vector_in
 from srgrad_engine.operators.terms import PARAM
+from srgrad_engine.optimizers.convergence import has_stalled, is_within_tolerance, rounding_noise
+from srgrad_engine.optimizers.protocol import EPSILON
 from srgrad_engine.vector.lanes import LANES
 
 MOST_ROWS, MOST_PARAMETERS = 512, 16
@@ -40,30 +41,30 @@ _MOST_STEPS, _MOST_REFUSALS = 30, 2
 _CLEAR, _EFFECTIVE = 1e-8, 1e-12
 _BYTES = 8 * LANES
 
-# One lane's fit: its place in the population, and the state of its method. A `promise` is the gain that the
-# step on trial should bring.
+# One lane's fit: its place in the population, and the state of its method. `predicted` is the reduction
+# that the step on trial should bring.
 _LANE = structure(
     item=np.int64,
     running=np.bool_,
     steps=np.int64,
     refusals=np.int64,
     damping=np.float64,
-    promise=np.float64,
+    predicted=np.float64,
     noise=np.float64,
 )
 
 
-class _Work(NamedTuple):
+class _Workspace(NamedTuple):
     """Matrices with a vector in each row. The lower triangle of [J r]ᵀ[J r] lies row after row.
 
-    `products` are those at `theta`, and `told` those at `point`. `factor` holds L and D of LDLᵀ.
+    `products` are those at `theta`, and `trial` those at `point`. `factor` holds L and D of LDLᵀ.
     """
 
     theta: Floats
     point: Floats
     step: Floats
     products: Floats
-    told: Floats
+    trial: Floats
     factor: Floats
     flags: Floats
     damping: Floats
@@ -83,7 +84,7 @@ def _entry(row: int, column: int) -> int:
 
 
 @inner_on_views
-def _gather(task: Record, span: Record, numbers: Ints, lane: int, rows: int, work: _Work) -> None:
+def _gather(task: Record, span: Record, numbers: Ints, lane: int, rows: int, work: _Workspace) -> None:
     """A fit with fewer rows than its neighbours repeats its last, which is not `present`."""
     columns = section(task.fast, layout.COLUMNS)
     for row in range(rows):
@@ -95,8 +96,8 @@ def _gather(task: Record, span: Record, numbers: Ints, lane: int, rows: int, wor
 
 
 @inner_on_views
-def _measure(task: Record, frame: Ints, places: Ints, size: int, rows: int, work: _Work) -> None:
-    """Fill `told`. `places` has the place of each parameter among the `size` that are free, or −1."""
+def _measure(task: Record, frame: Ints, places: Ints, size: int, rows: int, work: _Workspace) -> None:
+    """Fill `trial`. `places` has the place of each parameter among the `size` that are free, or −1."""
     program, block = task.fast, block_rows(task.fast) // LANES
     inputs = section(program, layout.SCALAR_INPUTS)
     columns = section(program, layout.COLUMNS)
@@ -127,13 +128,13 @@ def _measure(task: Record, frame: Ints, places: Ints, size: int, rows: int, work
             total = vector_at(left) * vector_at(right)
             for offset in range(_BYTES, _BYTES * rows, _BYTES):
                 total = total + vector_at(left + offset) * vector_at(right + offset)
-            put_vector(_at(work.told, _entry(i, j)), total)
+            put_vector(_at(work.trial, _entry(i, j)), total)
 
 
 @inner_on_views
-def _solve(size: int, work: _Work) -> None:
+def _solve(size: int, work: _Workspace) -> None:
     """Factorise the damped products, r's row too, and put the step's opposite in `step`."""
-    factor, scratch = work.factor, work.told
+    factor, scratch = work.factor, work.trial
     for i in range(size + 1):
         for j in range(i + 1):
             rest = vector_at(_at(work.products, _entry(i, j)))
@@ -153,25 +154,27 @@ def _solve(size: int, work: _Work) -> None:
 
 
 @inner_on_views
-def _judge(fit: Record, lane: int, size: int, work: _Work) -> bool:
+def _judge(fit: Record, lane: int, size: int, work: _Workspace) -> bool:
     """Whether the lane moves to its point."""
-    reached = work.told[_entry(size, size), lane]
+    reached = work.trial[_entry(size, size), lane]
     squares = work.products[_entry(size, size), lane]
-    if fit.steps < 0 or reached <= squares + (fit.noise if fit.promise <= fit.noise else -0.1 * fit.promise):
+    if fit.steps < 0 or reached <= squares + (
+        fit.noise if fit.predicted <= fit.noise else -0.1 * fit.predicted
+    ):
         fit.steps = fit.steps + 1
         fit.damping = fit.damping / 10 if fit.damping > 1e-3 else 0.0
         return True
     fit.refusals = fit.refusals + 1
     fit.damping = max(10 * fit.damping, 0.01)
-    fit.promise = np.inf
+    fit.predicted = np.inf
     fit.running = fit.refusals <= _MOST_REFUSALS
     return False
 
 
 @inner_on_views
-def _propose(fit: Record, lane: int, free: Ints, box: Floats, tolerance: float, work: _Work) -> bool:
+def _propose(fit: Record, lane: int, free: Ints, box: Floats, tolerance: float, work: _Workspace) -> bool:
     """Set the lane's next point, or stop it; true if it has settled."""
-    size, promise, reach = len(free), 0.0, 0.0
+    size, predicted, reach = len(free), 0.0, 0.0
     squares = work.products[_entry(size, size), lane]
     small = True
     clear = True
@@ -181,26 +184,22 @@ def _propose(fit: Record, lane: int, free: Ints, box: Floats, tolerance: float, 
         step = work.step[j, lane]
         pivot = work.factor[_entry(j, j), lane]
         norm = work.products[_entry(j, j), lane]
-        promise += pivot * work.factor[_entry(size, j), lane] ** 2
+        predicted += pivot * work.factor[_entry(size, j), lane] ** 2
         reach += norm * theta**2
         small &= bool(abs(step) <= tolerance * abs(theta))
         clear &= bool(pivot > _CLEAR * norm and norm * theta**2 > _EFFECTIVE * squares)
         inside &= bool(box[0, free[j]] < theta - step < box[1, free[j]])
         work.point[free[j], lane] = theta - step
-    fit.noise = 16 * EPSILON * (squares + np.sqrt(squares * reach))
-    stalled = 0.9 * fit.promise < promise <= fit.noise
-    done = (
-        stalled
-        or promise <= tolerance**2 * squares
-        or (small and promise <= max(fit.noise, tolerance * squares))
-    )
-    fit.promise, settled = promise, done and fit.damping == 0
-    fit.running = inside and np.isfinite(promise + squares) and not settled
+    fit.noise = rounding_noise(EPSILON, squares, np.sqrt(reach))
+    stalled = has_stalled(predicted, fit.predicted, fit.noise)
+    done = stalled or is_within_tolerance(predicted, squares, fit.noise, tolerance, small)
+    fit.predicted, settled = predicted, done and fit.damping == 0
+    fit.running = inside and np.isfinite(predicted + squares) and not settled
     return bool(settled and clear and inside and np.isfinite(squares))
 
 
 @inner
-def _new_work(task: Record, entries: int, size: int, rows: int) -> tuple[Floats, _Work]:
+def _new_work(task: Record, entries: int, size: int, rows: int) -> tuple[Floats, _Workspace]:
     """Also gives the memory that it lies in."""
     columns = len(section(task.fast, layout.COLUMNS))
     memory = np.zeros(LANES * (3 + 2 * entries + (size + 2) * (2 * size + 4 + rows) + columns * rows))
@@ -209,7 +208,7 @@ def _new_work(task: Record, entries: int, size: int, rows: int) -> tuple[Floats,
         np.array([0, entries, entries, size, triangle, triangle, triangle, 1, 1, rows, (size + 1) * rows])
     )
     begins = first + LANES * ends
-    return memory, _Work(
+    return memory, _Workspace(
         matrix_in(memory, begins[0], entries, LANES),
         matrix_in(memory, begins[1], entries, LANES),
         matrix_in(memory, begins[2], size, LANES),
@@ -261,7 +260,7 @@ def descend_side_by_side(
             fit = lanes[lane]
             fit.item = items[min(first + lane, len(items) - 1)]
             fit.running = first + lane < len(items)
-            fit.steps, fit.refusals, fit.damping, fit.promise = -1, 0, 0.0, np.inf
+            fit.steps, fit.refusals, fit.damping, fit.predicted = -1, 0, 0.0, np.inf
             _gather(task, spans[fit.item], numbers, lane, rows, work)
             for index in range(entries):
                 work.point[index, lane] = thetas[fit.item, index]
@@ -272,7 +271,7 @@ def descend_side_by_side(
             for lane in range(LANES):
                 work.flags[0, lane] = lanes[lane].running and _judge(lanes[lane], lane, size, work)
                 work.damping[0, lane] = lanes[lane].damping
-            _keep_where_flagged(work.products, work.told, work.flags)
+            _keep_where_flagged(work.products, work.trial, work.flags)
             _keep_where_flagged(work.theta, work.point, work.flags)
             _solve(size, work)
             running = False
@@ -313,7 +312,7 @@ def products_side_by_side(
         for lane in range(count):
             for i in range(size + 1):
                 for j in range(size + 1):
-                    answers[items[first + lane], i * (size + 1) + j] = work.told[
+                    answers[items[first + lane], i * (size + 1) + j] = work.trial[
                         _entry(max(i, j), min(i, j)), lane
                     ]
     keep_alive(frame)

@@ -5,12 +5,12 @@ import numpy as np
 from srgrad_engine.arrays import Floats, Ints, Ragged, Records
 from srgrad_engine.backends.cpu.memory import address_at, address_in, call, callback, floats_at, record_at
 from srgrad_engine.backends.cpu.task import DONE, require_done
-from srgrad_engine.backends.cpu.threads import ThreadPool
-from srgrad_engine.fitting.fits import FIT, Fits
-from srgrad_engine.fitting.restarts import advance
-from srgrad_engine.fitting.state import vectors_of
+from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.native.jit import FLAG, FLOATS, INT, INTS, kernel, records
 from srgrad_engine.native.views import copy_into, vector_in
+from srgrad_engine.optimizers.protocol import vectors_of
+from srgrad_engine.optimizers.restarts import advance
+from srgrad_engine.optimizers.states import FIT, FitStates
 
 # So many steps are worth waking a thread for.
 _FITS_A_THREAD = 256
@@ -38,7 +38,7 @@ def _tell(
     return DONE
 
 
-def tell(fits: Fits, items: Ints, answers: Ragged | None, threads: ThreadPool) -> None:
+def tell(fits: FitStates, items: Ints, answers: Ragged | None, threads: ThreadPool) -> None:
     """Give these fits the answers to their questions or, without any, say that time ran out."""
     given = Ragged.zeros(np.zeros_like(items)) if answers is None else answers
 

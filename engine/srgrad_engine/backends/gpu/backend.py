@@ -17,7 +17,7 @@ from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.fitting.fits import Fits, Settings
+from srgrad_engine.optimizers.states import FitStates, Settings
 from srgrad_engine.population import Population
 
 
@@ -75,7 +75,9 @@ class GpuBackend:
         compiled = _Compiled(self, population, [query])
         return compiled.reduce(np.arange(len(population)), population, query, self.deadline)
 
-    def fit(self, population: Population, queries: Mapping[int, Query], fits: Fits, stop: Deadline) -> None:
+    def fit(
+        self, population: Population, queries: Mapping[int, Query], fits: FitStates, stop: Deadline
+    ) -> None:
         compiled = _Compiled(self, population, queries.values())
         fit_in_lockstep(self, population, queries, fits, stop, compiled.reduce, self.cpu.runtime.threads)
 

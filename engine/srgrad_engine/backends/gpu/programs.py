@@ -7,11 +7,11 @@ import numpy as np
 
 from srgrad_engine.arrays import Flags, Ints, offsets_of
 from srgrad_engine.backends.base import SUM, Query
-from srgrad_engine.backends.cpu.threads import ThreadPool
 from srgrad_engine.backends.gpu.device import Buffer
 from srgrad_engine.backends.gpu.gpu import Gpu
 from srgrad_engine.backends.gpu.packing import pack
 from srgrad_engine.backends.gpu.source import LANES, PROGRAM
+from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.compiler.pipeline import compile_programs
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.population import Population

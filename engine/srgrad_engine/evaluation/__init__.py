@@ -1,0 +1,1 @@
+"""Losses, predictions and derivatives at given thetas, on any back end."""

@@ -1,0 +1,30 @@
+"""Copying some of a dataset's columns into a small table in this process, wherever the dataset lies."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from srgrad_engine.arrays import Floats
+from srgrad_engine.backends.base import Backend
+from srgrad_engine.data.schema import Schema
+from srgrad_engine.data.table import Table, padded_length
+from srgrad_engine.evaluation.predict import column_values
+from srgrad_engine.losses.loss import Loss
+from srgrad_engine.operators.terms import VAR
+from srgrad_engine.population import Population
+
+
+def columns_read(backend: Backend, one: Population, loss: Loss) -> dict[int, Floats]:
+    """The values, on one item's rows, of each column that its model or its loss reads."""
+    leaves = np.concatenate([one.trees[0].tape, loss.head.tape, loss.stand_in.head.tape])
+    read = np.unique(leaves[leaves[:, 0] == VAR, 1]).astype(np.int64).tolist()
+    return {column: column_values(backend, one, column).values for column in read}
+
+
+def table_of(schema: Schema, columns: Mapping[int, Floats]) -> Table:
+    """A table with these columns, and zeros in the others."""
+    rows = len(next(iter(columns.values())))
+    matrix = np.zeros((len(schema.names), padded_length(rows)))
+    for column, values in columns.items():
+        matrix[column, :rows] = values
+    return Table(schema, matrix, rows)

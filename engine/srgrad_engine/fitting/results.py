@@ -1,0 +1,63 @@
+"""The results of fits, as columns."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
+from srgrad_engine.optimizers import protocol
+
+
+class Fitted(NamedTuple):
+    """Where each fit ended, and why. `stops` and `warnings` hold the codes of `optimizers.protocol`."""
+
+    thetas: Ragged
+    warnings: Ragged
+    losses: Floats
+    iterations: Ints
+    evaluations: Ints
+    stops: Ints
+    ranks: Ints
+
+    @classmethod
+    def unmeasured(cls, thetas: Ragged) -> "Fitted":
+        """Fits from these thetas that have not begun."""
+        iterations, evaluations, ranks = np.zeros((3, len(thetas)), np.int64)
+        losses, stops = np.full(len(thetas), np.nan), np.full(len(thetas), protocol.UNMEASURED)
+        starts = Ragged(thetas.values.copy(), thetas.offsets)
+        return cls(starts, Ragged.zeros(thetas.lengths), losses, iterations, evaluations, stops, ranks)
+
+    def take(self, items: Ints) -> "Fitted":
+        return Fitted._make(column.take(items) for column in self)
+
+    def put(self, items: Ints, found: "Fitted") -> None:
+        """In place of these items' results."""
+        entries = self.thetas.places(items)
+        self.thetas.values[entries] = found.thetas.values
+        self.warnings.values[entries] = found.warnings.values
+        for column, values in zip(self[2:], found[2:], strict=True):
+            column[items] = values
+
+    @classmethod
+    def joined(cls, parts: Sequence["Fitted"]) -> "Fitted":
+        thetas, warnings, *columns = zip(*parts, strict=True)
+        return cls(Ragged.joined(thetas), Ragged.joined(warnings), *map(np.concatenate, columns))
+
+    @property
+    def timed_out(self) -> Flags:
+        """For each fit, whether the deadline ended it or kept it from beginning."""
+        return np.isin(self.stops, (protocol.DEADLINE, protocol.UNMEASURED))
+
+    def best(self) -> "Fitted":
+        """The first fit with the least loss, but for rounding, with the evaluations of all."""
+        measured = self.stops != protocol.UNMEASURED
+        if not measured.any():
+            return self.take(np.zeros(1, np.int64))
+        losses = np.where(measured & np.isfinite(self.losses), self.losses, np.inf)
+        least = losses <= losses.min() + 1e-12 * abs(losses.min())
+        best = self.take(np.flatnonzero(least & measured)[:1])
+        return best._replace(
+            evaluations=self.evaluations.sum(keepdims=True),
+            stops=np.array([protocol.DEADLINE]) if self.timed_out.any() else best.stops,
+        )

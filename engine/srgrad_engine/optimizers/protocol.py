@@ -1,0 +1,162 @@
+"""What every method sees of one fit: the questions that it may ask, its vectors, and the box to stay in.
+
+A method is a function of a fit's record and its memory. Each call takes in the answer to the last question,
+and then either asks another and returns RUNNING, or returns why it has stopped.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from srgrad_engine.arrays import Floats, Record
+from srgrad_engine.compiler.graph import mix
+from srgrad_engine.losses.reduction import finish
+from srgrad_engine.native.jit import inlined, inner, inner_on_views
+from srgrad_engine.native.views import vector_in
+
+# What a fit asks about its `point`. The answers are sums over its rows, not yet reduced to a loss.
+#   VALUE            the terms of the loss
+#   GRADIENT         their derivatives, and then the terms
+#   SAMPLE_GRADIENT  the same on Adam's next minibatch
+#   PRODUCTS         [J r]ᵀ[J r] of the residuals r and their Jacobian J. If rᵀr is above the fit's
+#                    `ceiling`, the rest may be left unfinished
+#   TRIANGLE         the R of the QR factorisation of [J r]
+VALUE, GRADIENT, SAMPLE_GRADIENT, PRODUCTS, TRIANGLE, QUESTIONS = range(6)
+FINISHED = -1
+
+LM, LBFGS, ADAM = range(3)
+# Why a fit stopped. UNMEASURED is for one whose start could not be evaluated in time.
+CONVERGED, MAX_ITERATIONS, NO_PROGRESS, DEADLINE, UNMEASURED = range(5)
+RUNNING = -1
+# What may be said against a fitted parameter; 0 is nothing. The second line is for reports alone.
+PLATEAU, DIVERGING, AT_BOUND, UNDETERMINED = range(1, 5)
+FIXED, NOT_FINITE, NOT_SMOOTH, NO_FREEDOM, NO_END = range(5, 10)
+# The `phase` of a method that has not yet asked anything.
+NEW = 0
+EPSILON = 2.0**-52
+
+
+class Vectors(NamedTuple):
+    """The arrays that every fit has, in the order of its memory.
+
+    A fixed parameter has equal bounds. `theta` is where the running method has got to from `origin`, and
+    `best` the best end of any start so far. `warnings` and `best_warnings` say what speaks against each.
+    """
+
+    low: Floats
+    high: Floats
+    means: Floats
+    precisions: Floats
+    roles: Floats
+    warnings: Floats
+    best_warnings: Floats
+    start: Floats
+    best: Floats
+    origin: Floats
+    theta: Floats
+    point: Floats
+    answer: Floats
+
+
+@inlined
+def vectors_of(fit: Record, memory: Floats) -> Vectors:
+    at, size = fit.first, fit.size
+    return Vectors(
+        vector_in(memory, at, size),
+        vector_in(memory, at + size, size),
+        vector_in(memory, at + 2 * size, size),
+        vector_in(memory, at + 3 * size, size),
+        vector_in(memory, at + 4 * size, size),
+        vector_in(memory, at + 5 * size, size),
+        vector_in(memory, at + 6 * size, size),
+        vector_in(memory, at + 7 * size, size),
+        vector_in(memory, at + 8 * size, size),
+        vector_in(memory, at + 9 * size, size),
+        vector_in(memory, at + 10 * size, size),
+        vector_in(memory, at + 11 * size, size),
+        vector_in(memory, at + 12 * size, fit.workspace - at - 12 * size),
+    )
+
+
+@inlined
+def ask(fit: Record, question: int, closing: bool = False) -> int:
+    """A `closing` question is still answered for a while after the search has had to stop."""
+    fit.question, fit.closing, fit.ceiling = question, closing, np.inf
+    return RUNNING
+
+
+@inlined
+def rounding(fit: Record) -> float:
+    """The relative spacing of the numbers that gradients and products are computed in."""
+    return 2.0**-23 if fit.in_float32 else EPSILON
+
+
+@inlined
+def _penalty(fit: Record, vectors: Vectors) -> float:
+    total = 0.0
+    for index in range(fit.size if fit.has_priors else 0):
+        if vectors.precisions[index] > 0:
+            total += vectors.precisions[index] * (vectors.point[index] - vectors.means[index]) ** 2 / 2
+    return total
+
+
+@inlined
+def answered_loss(fit: Record, vectors: Vectors) -> float:
+    """From the answer to VALUE, with the bits that an evaluation gives. NaN if none came in time."""
+    finish(fit.reduction, fit.weight, vector_in(vectors.answer, 0, 1))
+    return float(vectors.answer[0] + _penalty(fit, vectors)) if fit.answered else np.nan
+
+
+@inner
+def answered_gradient(fit: Record, vectors: Vectors, weight: float) -> Floats:
+    """From the answer to GRADIENT: the loss's gradient by the parameters that are free, and then the loss."""
+    gradient = vector_in(vectors.answer, 0, fit.size + 1)
+    finish(fit.reduction, weight, gradient)
+    gradient[-1] += _penalty(fit, vectors)
+    for index in range(fit.size):
+        if vectors.precisions[index] > 0:
+            gradient[index] += vectors.precisions[index] * (vectors.point[index] - vectors.means[index])
+        if vectors.low[index] == vectors.high[index]:
+            gradient[index] = 0.0
+    return gradient
+
+
+@inlined
+def clipped(vectors: Vectors, index: int, value: float) -> float:
+    return float(min(max(value, vectors.low[index]), vectors.high[index]))
+
+
+@inlined
+def moved(vectors: Vectors, index: int, value: float, step: float) -> float:
+    """A step that is the distance to a bound ends on it, whatever the rounding."""
+    if step <= vectors.low[index] - value:
+        return float(vectors.low[index])
+    return (
+        float(vectors.high[index])
+        if step >= vectors.high[index] - value
+        else clipped(vectors, index, value + step)
+    )
+
+
+@inlined
+def blocked(vectors: Vectors, theta: Floats, index: int, direction: float) -> bool:
+    """Whether a parameter stands on a bound that the direction would cross."""
+    return bool(
+        (direction <= 0 and theta[index] <= vectors.low[index])
+        or (direction >= 0 and theta[index] >= vectors.high[index])
+    )
+
+
+@inlined
+def negligible(step: Floats, theta: Floats, tolerance: float) -> bool:
+    small = True
+    for index in range(len(step)):
+        small &= bool(abs(step[index]) <= tolerance * abs(theta[index]))
+    return small
+
+
+@inner_on_views
+def uniform(seed: int, draw: int, index: int) -> float:
+    """A number in (0, 1) that depends on nothing else, so that batching and threads do not change it."""
+    bits = mix(mix(mix(mix(seed, draw), index), draw), seed)
+    return ((bits >> 12 & (1 << 52) - 1) + 0.5) * EPSILON

@@ -1,0 +1,72 @@
+"""The global search for a model with parameters for each label."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from srgrad_engine.arrays import Flags, Floats, Ragged
+from srgrad_engine.backends.cells import cells_of
+from srgrad_engine.errors import DeadlineExceeded
+from srgrad_engine.fitting.bordered import Layout
+from srgrad_engine.fitting.local import fit_each
+from srgrad_engine.fitting.plan import Plan
+from srgrad_engine.fitting.problem import FitProblem
+from srgrad_engine.fitting.results import Fitted
+from srgrad_engine.fitting.solve import solve
+from srgrad_engine.optimizers import protocol
+from srgrad_engine.optimizers.roles import HELD
+from srgrad_engine.search.groups import search_each
+from srgrad_engine.search.rounds import search
+
+_SEARCHED_LABELS = 6
+
+
+def search_labelled(one: FitProblem, guessed: Flags, plan: Plan) -> Fitted:
+    """As `search`, for one item that may have parameters for each label."""
+    if not one.population.labelled:
+        return search(one, guessed, plan)
+    if one.is_linear or plan.settings.max_iterations == 0:
+        return solve(one, plan)
+    candidates: list[Floats] = []
+    halfway, cut_short = plan.stop.within(plan.stop.remaining / 2), True
+    with suppress(DeadlineExceeded):
+        _find_starts(one.until(halfway), guessed, plan._replace(stop=halfway), candidates)
+        cut_short = halfway.remaining < 0
+    ends = [solve(one.with_restarts(0).at(Ragged.of_rows([theta])), plan) for theta in candidates[::-1]]
+    # A start that nobody gave seldom leads anywhere, and may take long to.
+    aimless = bool(candidates) and guessed.any() and not one.restarts.any()
+    from_the_start = solve(one, plan.with_steps(20) if aimless else plan)
+    best = Fitted.joined([*ends, from_the_start] if aimless else [from_the_start, *ends]).best()
+    return best._replace(stops=np.array([protocol.DEADLINE])) if cut_short else best
+
+
+def _find_starts(one: FitProblem, guessed: Flags, plan: Plan, found: list[Floats]) -> None:
+    """Add the best theta with all labels alike, then one with each of the largest category's at its best.
+
+    For the latter, the shared values are those that suit a few labels best: the former's, or one label's own.
+    """
+    population, start, held = one.population, one.thetas.values, one.roles == HELD
+    written, owners = population.as_written()
+    layout = Layout(one.backend, population)
+    # Each parameter goes by a label at which it is free, if there is one.
+    usual = np.lexsort((held, owners))[np.flatnonzero(np.diff(owners, prepend=-1))]
+    alike = one.rearranged(written.at(Ragged.of_rows([start[usual]])), one.weights, usual[None])
+    alike = alike.with_precisions(np.zeros(len(usual)))
+    pooled = search(alike, guessed[usual], plan).thetas.values
+    found.append(np.where(held, start, pooled[owners]))
+    cells = cells_of(one.backend, population.rows[population.row_set[0]], list(layout.cells.codes)[:1])
+    [codes] = cells.codes.values()
+    labels = alike.on_each(cells.rows)
+    few = labels.take(np.argsort(-labels.observations, kind="stable")[:_SEARCHED_LABELS])
+    alone = np.array([search(label, guessed[usual], plan).thetas.values for label in few.each()])
+    choices = []
+    for shared in [pooled, *alone]:
+        thetas = Ragged.of_rows(np.where(layout.own, alone, shared))
+        ends = fit_each(few.at(thetas).holding(~layout.own), plan.with_steps(40))
+        choices.append((np.nan_to_num(ends.losses.sum(), nan=np.inf), ends.thetas[0]))
+    chosen = min(choices, key=lambda choice: choice[0])[1]
+    labels = labels.at(Ragged.of_rows(np.tile(chosen, (labels.count, 1)))).holding(~layout.own)
+    ends = search_each(labels, layout.own, plan, False)
+    theta = chosen[owners]
+    theta[layout.blocks[codes]] = ends.thetas.values.reshape(labels.count, -1)[:, layout.own]
+    found.append(np.where(held, start, theta))

@@ -1,0 +1,1 @@
+"""How well the rows determine a fitted theta: covariances, intervals, bands and reports."""

@@ -1,0 +1,132 @@
+"""Confidence and prediction bands of a fitted model, by the delta method."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from srgrad_engine.arrays import Floats
+from srgrad_engine.backends.base import Backend
+from srgrad_engine.compiler.pipeline import BY_THETA
+from srgrad_engine.data.rows import RowSets
+from srgrad_engine.errors import InvalidTheta
+from srgrad_engine.evaluation.evaluate import evaluate
+from srgrad_engine.evaluation.predict import by_row, column_values, predict, stretches
+from srgrad_engine.fitting.refits import refit
+from srgrad_engine.losses.loss import MODEL, Loss
+from srgrad_engine.population import Population
+from srgrad_engine.problem import Problem
+from srgrad_engine.uncertainty.covariance import factors_of, uses_sandwich
+from srgrad_engine.uncertainty.goodness import Goodness, goodness_of_fit, quantiles
+
+# A prediction that changes by this share along a direction that the data leave open is undetermined.
+_SHARE = 1e-6
+# Two thetas whose predictions differ by less than this share are one optimum and its rounding.
+_ROUNDING = 1e-7
+
+
+class Bands(NamedTuple):
+    """Each has a row of two ends for each prediction, with NaN where they cannot be determined."""
+
+    confidence: Floats
+    prediction: Floats
+    goodness: Goodness
+
+
+@np.errstate(all="ignore")
+def bands(
+    one: Problem,
+    confidence: float,
+    new: Backend | None,
+) -> Bands:
+    """Of one item, on the rows that it was fitted to or on all those of a `new` back end.
+
+    Raises InvalidTheta unless the item's theta is at an optimum.
+    """
+    backend, fitted, loss = one.backend, one.population, one.loss
+    found = factors_of(one, uses_sandwich(loss, False))
+    goodness = goodness_of_fit(one, found.ranks)
+    if found.ranks[0] > 0 and np.isfinite(found.roots.values).all():
+        _require_an_optimum(one, int(found.ranks[0]), goodness)
+    theta, free = one.thetas.values, one.inside
+    flat, root = (matrix.values.reshape(len(theta), len(theta)) for matrix in (found.flat, found.roots))
+    shown = fitted.on_each(0, RowSets.of([range(new.rows)])) if new else fitted
+    parts = stretches(shown, len(theta) + 1)
+    values = [np.empty(0)]
+    variances = [np.empty(0)]
+    for part in range(len(parts)):
+        outputs = by_row(new or backend, shown.on_each(0, RowSets.of([parts[part]])), MODEL, BY_THETA)
+        slopes = np.where(free, outputs[:-1].T, 0)
+        scaled = slopes / found.scale
+        determined = ((scaled @ flat) ** 2).sum(axis=1) <= _SHARE**2 * (scaled**2).sum(axis=1)
+        values.append(outputs[-1])
+        variances.append(np.where(determined, ((slopes @ root) ** 2).sum(axis=1), np.nan))
+    centres, of_the_fit = np.concatenate(values), np.concatenate(variances)
+    sides = quantiles(loss, goodness.dof, confidence) * [-1, 1]
+    of_the_curve = centres[:, None] + np.sqrt(of_the_fit)[:, None] * sides
+    noise = _noise(backend, fitted, loss, found.variances[0], new)
+    if not loss.formula.curved:
+        return Bands(of_the_curve, centres[:, None] + np.sqrt(of_the_fit + noise)[:, None] * sides, goodness)
+    # The one curved residual is a difference of logarithms to the base 10, so its noise is a factor.
+    decades = np.sqrt((np.sqrt(of_the_fit) / (np.log(10) * centres)) ** 2 + noise)
+    return Bands(of_the_curve, np.sort(centres[:, None] * 10 ** (decades[:, None] * sides)), goodness)
+
+
+def _require_an_optimum(
+    one: Problem,
+    rank: int,
+    goodness: Goodness,
+) -> None:
+    """A theta is at one unless a refit moves it by more than a standard error for each parameter."""
+    loss = one.loss
+    as_likelihood = loss.formula.likelihood or one.has_priors
+    summed = one if as_likelihood else one.under(loss.as_a_sum)
+    here, best = evaluate(summed).losses[0], refit(summed)
+    gain, dof = here - best.losses[0], max(goodness.dof[0], 1)
+    # The rise of the loss at one standard error from the optimum. Too small a sigma does not shrink it.
+    unit = 0.5 if as_likelihood else abs(best.losses[0]) / dof
+    if goodness.chi_square is not None:
+        unit *= max((goodness.chi_square[0] - 2 * gain) / dof, 1)
+    if gain > rank * unit and not _predict_alike(one.backend, one.population, one.population.at(best.thetas)):
+        raise InvalidTheta(
+            f"bands need the fitted theta, and this is no optimum of the model under the {loss.name} loss:"
+            f" a fit from it lowers the loss's sum from {here:.6g} to {best.losses[0]:.6g}; give the fit's"
+            " own expression, theta, `loss`, `rows`, `fixed`, `bounds` and `priors`"
+        )
+
+
+def _predict_alike(backend: Backend, one: Population, other: Population) -> bool:
+    """Whether two thetas of one model differ only by rounding, as they may on data without noise."""
+    parts, apart, size = stretches(one, 2), 0.0, 0.0
+    for part in range(len(parts)):
+        a, b = (predict(backend, each.on_each(0, RowSets.of([parts[part]]))).values for each in (one, other))
+        both = np.isfinite(a - b)
+        apart, size = apart + np.square(a - b)[both].sum(), size + np.square(a[both]).sum()
+    return apart <= _ROUNDING**2 * size
+
+
+def _noise(
+    backend: Backend, fitted: Population, loss: Loss, variance: float, new: Backend | None
+) -> Floats | float:
+    """The variance of an observation about the model, on each row. It is NaN where that is not known."""
+    if loss.formula.likelihood:
+        return _column(backend, fitted, new, backend.schema.sigma) ** 2 if loss.residual else np.nan
+    weights = backend.schema.weights
+    return variance if weights is None else variance / _column(backend, fitted, new, weights)
+
+
+def _column(backend: Backend, fitted: Population, new: Backend | None, name: str | None) -> Floats | float:
+    """The sigma or weight of each row. New rows without one get the fitted rows', if those all agree."""
+    assert name is not None
+    if new is None:
+        return column_values(backend, fitted, backend.schema.columns[name]).values
+    if name in new.schema.columns:
+        return column_values(
+            new, fitted.on_each(0, RowSets.of([range(new.rows)])), new.schema.columns[name]
+        ).values
+    parts, seen = stretches(fitted, 1), set[float]()
+    for part in range(len(parts)):
+        some = fitted.on_each(0, RowSets.of([parts[part]]))
+        seen |= set(np.unique(column_values(backend, some, backend.schema.columns[name]).values)[:3]) - {0}
+        if len(seen) > 1:
+            return np.nan
+    return seen.pop()

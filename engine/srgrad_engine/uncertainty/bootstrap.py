@@ -1,0 +1,100 @@
+"""Bootstrap intervals: percentiles of refits to rows that are drawn with replacement."""
+
+import numpy as np
+
+from srgrad_engine.arrays import Floats
+from srgrad_engine.backends.base import Backend
+from srgrad_engine.backends.cells import cells_of
+from srgrad_engine.backends.labelled import LabelledBackend
+from srgrad_engine.data.rows import RowSets
+from srgrad_engine.evaluation.columns import columns_read, table_of
+from srgrad_engine.fitting.refits import WAVE_WORDS, refit
+from srgrad_engine.losses.loss import Loss
+from srgrad_engine.population import Population
+from srgrad_engine.problem import Problem
+
+# A bootstrap in which more than this share of the refits fail says nothing.
+_MOST_FAILED = 0.05
+
+
+class _ListedRows:
+    """Resamples as lists of the dataset's rows. Each stratum keeps its size."""
+
+    def __init__(self, backend: Backend, strata: RowSets) -> None:
+        self._backend, self._numbers = backend, strata.numbers
+        self._firsts, self._counts = (
+            np.repeat(strata.spans[field], strata.counts) for field in ("first", "count")
+        )
+        self.words = len(self._firsts)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Backend, RowSets]:
+        drawn = self._firsts + (rng.random((count, self.words)) * self._counts).astype(np.int64)
+        rows = self._numbers[drawn] if len(self._numbers) else drawn
+        return self._backend, RowSets.lists(rows.ravel(), np.full(count, self.words))
+
+
+class _CountedRows:
+    """Resamples of rows whose weights count them: copies of the rows, with multinomial counts as weights."""
+
+    def __init__(self, backend: Backend, one: Population, loss: Loss, strata: RowSets) -> None:
+        schema, spread = backend.schema, one.trees[0].spread
+        assert schema.weights is not None
+        self._backend, self._weights_column = backend, schema.columns[schema.weights]
+        rows = np.concatenate([strata[at] for at in range(len(strata))])
+        self._columns = columns_read(backend, one.on_each(0, RowSets.of([rows])), loss)
+        for category in spread.label_counts if spread else ():
+            codes = backend.label_codes(rows, category).astype(np.float64)
+            self._columns[schema.columns[schema.categories[category]]] = codes
+        self._strata = np.split(self._columns[self._weights_column], np.cumsum(strata.counts)[:-1])
+        self._rows, self.words = len(rows), len(rows) * len(schema.names)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Backend, RowSets]:
+        columns = {column: np.tile(values, count) for column, values in self._columns.items()}
+        columns[self._weights_column] = np.hstack(
+            [self._counts(own, count, rng) for own in self._strata]
+        ).ravel()
+        local = self._backend.on_table(table_of(self._backend.schema, columns))
+        return LabelledBackend(local), RowSets.ranges(
+            self._rows * np.arange(count), np.full(count, self._rows)
+        )
+
+    def _counts(self, weights: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """A row for each resample. They keep the stratum's weight, which need not be whole."""
+        self._backend.deadline.check()
+        total = weights.sum()
+        draws = int(np.clip(np.rint(total), 1, 2**53))
+        counts = np.zeros((count, len(weights)))
+        if total > 0:
+            counts[:, weights > 0] = rng.multinomial(draws, weights[weights > 0] / total, count) * (
+                total / draws
+            )
+        return counts
+
+
+@np.errstate(all="ignore")
+def bootstrap_intervals(
+    problem: Problem,
+    confidence: float,
+    resamples: int,
+    seed: int,
+) -> Floats:
+    """A row for each entry of theta. Rows are drawn within each label, if the model reads labels."""
+    backend, one, loss = problem.backend, problem.population, problem.loss
+    rows, spread, theta = one.rows[one.row_set[0]], one.trees[0].spread, one.thetas.values
+    strata = cells_of(backend, rows, list(spread.label_counts)[:1]).rows if spread else RowSets.of([rows])
+    # Weights that average less than 1 are no counts, and a resample of their sum would be too small.
+    counted = (
+        loss.formula.likelihood and backend.schema.weights and problem.total_weights >= problem.observations
+    )
+    resampler = _CountedRows(backend, one, loss, strata) if counted else _ListedRows(backend, strata)
+    rng, ends = np.random.default_rng(seed), []
+    step = max(WAVE_WORDS // (resampler.words + len(theta) * (8 * len(theta) + 800 if spread else 20)), 1)
+    for done in range(0, resamples, step):
+        count = min(step, resamples - done)
+        holder, sets = resampler.draw(count, rng)
+        found = refit(problem.on_each(sets, holder), alike=True)
+        ends.append(found.thetas.values.reshape(count, -1)[np.isfinite(found.losses)])
+    thetas = np.concatenate(ends)
+    if len(thetas) < (1 - _MOST_FAILED) * resamples:
+        return np.full((len(theta), 2), np.nan)
+    return np.quantile(thetas, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0).T

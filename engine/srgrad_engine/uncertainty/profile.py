@@ -1,0 +1,108 @@
+"""Profile-likelihood intervals. The refits for all their ends run as one population."""
+
+import numpy as np
+from scipy import special
+
+from srgrad_engine.arrays import Flags, Floats, Ints
+from srgrad_engine.fitting.refits import WAVE_WORDS, refit
+from srgrad_engine.limits import Limits
+from srgrad_engine.problem import Problem
+
+_MOST_ROUNDS = 60
+# A profile that is still too low so many times further out than its first trial has no end.
+_FARTHEST = 1e9
+_CLOSE = 1e-7
+_NEAR_ZERO = 0.97
+
+
+@np.errstate(all="ignore")
+def profile_intervals(
+    one: Problem,
+    wanted: Flags,
+    errors: Floats,
+    freedom: float,
+    confidence: float,
+) -> Floats:
+    """A row for each entry, with NaN for an end that does not exist. `errors` are where to look first."""
+    as_likelihood = one.loss.formula.likelihood or one.has_priors
+    one = one if as_likelihood else one.under(one.loss.as_a_sum)
+    best = refit(one)
+    centre, least, level = best.thetas.values, best.losses[0], (1 + confidence) / 2
+    # A profile's height is the root of its rise in these units, which is nearly linear in the distance.
+    unit, goal = (
+        (0.5, special.ndtri(level)) if as_likelihood else (least / freedom, special.stdtrit(freedom, level))
+    )
+    intervals = np.full((len(centre), 2), np.nan)
+    if unit == 0:
+        intervals[wanted] = centre[wanted, None]
+    if not (np.isfinite(least + goal) and unit > 0):
+        return intervals
+    first_steps = float(goal) * np.where(errors > 0, errors, 0.1 * np.where(centre == 0, 1, abs(centre)))
+    ends = np.flatnonzero(np.repeat(wanted, 2))
+    step = max(WAVE_WORDS // (len(centre) * (8 * len(centre) + 800) + 1), 1)
+    for some in np.split(ends, range(step, len(ends), step)) if len(ends) else ():
+        profiles = _Profiles(centre, some // 2, 2.0 * (some % 2) - 1, first_steps[some // 2], one.limits)
+        for _ in range(_MOST_ROUNDS):
+            if not len(live := np.flatnonzero(profiles.open)):
+                break
+            thetas = profiles.starts(live)
+            held = one.copies(thetas)
+            places = np.arange(len(live)) * len(centre) + profiles.entries[live]
+            held.limits.low[places] = held.limits.high[places] = held.thetas.values[places]
+            found = refit(held)
+            heights = np.sqrt(np.maximum(found.losses - least, 0) / unit) / goal
+            profiles.tell(live, heights, found.thetas.values.reshape(thetas.shape))
+        intervals.reshape(-1)[some] = centre[profiles.entries] + profiles.signs * profiles.ends
+    return intervals
+
+
+class _Profiles:
+    """The search for ends of intervals: for each, the distance from the optimum at which its height is 1.
+
+    It takes secant steps between the farthest distance known to be `inside` and the nearest `outside`.
+    """
+
+    def __init__(
+        self, centre: Floats, entries: Ints, signs: Floats, first_steps: Floats, limits: Limits
+    ) -> None:
+        self.entries, self.signs, count = entries, signs, len(entries)
+        self._centre, self._first = centre[entries], first_steps
+        self._room = np.where(
+            signs > 0, limits.high[entries] - self._centre, self._centre - limits.low[entries]
+        )
+        # Many models have a pole beyond 0, and fit well again behind it. So no step leaps over 0.
+        self._halt = np.where(signs * self._centre < 0, _NEAR_ZERO * abs(self._centre), np.inf)
+        self._trial = np.minimum(np.minimum(first_steps, self._room), self._halt)
+        self._thetas = np.tile(centre, (count, 1))
+        self._inside, self._outside = np.zeros(count), np.full(count, np.inf)
+        self._last, self._last_height = np.zeros((2, count))
+        self._crosses = np.zeros(count, np.bool_)
+        self.open, self.ends = self._room > 0, np.full(count, np.nan)
+
+    def starts(self, live: Ints) -> Floats:
+        """Each begins from its last fit inside, so that it follows one valley."""
+        thetas = self._thetas[live]
+        thetas[np.arange(len(live)), self.entries[live]] = (self._centre + self.signs * self._trial)[live]
+        return thetas
+
+    def tell(self, live: Ints, heights: Floats, thetas: Floats) -> None:
+        trial, below = self._trial[live], heights < 1
+        self._inside[live[below]] = trial[below]
+        self._thetas[live[below]] = thetas[below]
+        self._outside[live[~below]] = trial[~below]
+        self._crosses[live[~below]] = np.isfinite(heights[~below])
+        inside, outside = self._inside[live], self._outside[live]
+        secant = trial + (1 - heights) * (trial - self._last[live]) / (heights - self._last_height[live])
+        farther = np.where((secant > trial) & (secant < 8 * trial), secant, 8 * trial)
+        between = np.where((inside < secant) & (secant < outside), secant, (inside + outside) / 2)
+        following = np.minimum(np.where(np.isinf(outside), farther, between), self._room[live])
+        following = np.where(inside < self._halt[live], np.minimum(following, self._halt[live]), following)
+        close = abs(heights - 1) <= _CLOSE
+        pinched = outside - inside <= _CLOSE * inside
+        self.ends[live] = np.where(close | (pinched & self._crosses[live]), trial, np.nan)
+        self.open[live] = ~(close | pinched) & (
+            inside < np.minimum(self._room, _FARTHEST * self._first)[live]
+        )
+        self._last[live] = trial
+        self._last_height[live] = heights
+        self._trial[live] = following
