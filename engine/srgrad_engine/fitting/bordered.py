@@ -152,20 +152,23 @@ class Bordered:
         solution[layout.blocks] = alone - (following @ solution[layout.border]).reshape(alone.shape)
         return solution * self._scale
 
-    def has_full_rank(self) -> bool:
-        inverses, _, lost = _pseudo_inverses(self._blocks)
-        return not lost and not _pseudo_inverses(self._eliminated(inverses)[1][None], 10 * _FLAT)[2]
+    def rank(self, least: float = _FLAT) -> int:
+        """The number of directions whose curvature is above the `least`."""
+        inverses, _, lost = _pseudo_inverses(self._blocks, least)
+        lost += _pseudo_inverses(self._eliminated(inverses)[1][None], 10 * least)[2]
+        return int(self._free.sum()) - lost
 
-    def inverse(self, meat: Any = None, whole: bool = False) -> Inverse:
+    def inverse(self, meat: Any = None, whole: bool = False, least: float = _FLAT) -> Inverse:
         """H⁻¹ or, with a sparse matrix M laid out as theta is, H⁻¹MH⁻¹.
 
-        H⁻¹ = P + UVUᵀ, where P inverts the blocks alone and V the Schur complement.
+        H⁻¹ = P + UVUᵀ, where P inverts the blocks alone and V the Schur complement. Directions whose
+        curvature is below the `least` are left out, and the entries along them are undetermined.
         """
         layout = self._layout
         order = np.append(self._layout.blocks, self._layout.border)
-        inverses, flat_in_blocks, lost = _pseudo_inverses(self._blocks)
+        inverses, flat_in_blocks, lost = _pseudo_inverses(self._blocks, least)
         following, complement = self._eliminated(inverses)
-        [v], [flat], lost_in_border = _pseudo_inverses(complement[None], 10 * _FLAT)
+        [v], [flat], lost_in_border = _pseudo_inverses(complement[None], 10 * least)
         border = len(v)
         u = sparse.vstack([sparse.csr_array(following), -sparse.eye_array(border)], format="csr")
         p = sparse.block_diag([_block_diagonal(inverses), sparse.csr_array((border, border))], format="csr")
@@ -192,7 +195,7 @@ class Bordered:
         return Inverse(rank, undetermined[back] | ~self._free, variances[back] * self._scale**2, matrix)
 
 
-def _pseudo_inverses(matrices: Floats, least: float = _FLAT) -> tuple[Floats, Floats, int]:
+def _pseudo_inverses(matrices: Floats, least: float) -> tuple[Floats, Floats, int]:
     """Also gives the directions that were left out, as columns, and their number."""
     values, vectors = (
         (matrices[:, 0], np.ones_like(matrices)) if matrices.shape[1] == 1 else np.linalg.eigh(matrices)

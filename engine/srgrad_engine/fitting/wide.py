@@ -23,12 +23,13 @@ from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.fitting.results import Fitted
 from srgrad_engine.losses.reduction import PROFILE
 from srgrad_engine.optimizers import protocol
+from srgrad_engine.optimizers.convergence import has_nothing_to_gain, is_within_tolerance, rounding_noise
+from srgrad_engine.optimizers.diagnosis import CLEAR, is_on_a_plateau
 from srgrad_engine.optimizers.roles import HELD, LINEAR, NONLINEAR
 from srgrad_engine.weights import weigh
 
-_ROUNDING = 1e-14
 _STEPS_A_DESCENT = 30
-_FIRST_DAMPING, _MOST_DAMPING = 1e-3, 1e12
+_UNDAMPED, _FIRST_DAMPING, _MOST_DAMPING = 1e-9, 1e-3, 1e12
 _ROUNDS_OF_BOUNDS = 4
 
 
@@ -39,6 +40,11 @@ class _Model(NamedTuple):
     gradient: Floats
     curvature: Floats
     damper: Floats | None = None
+
+    @property
+    def products(self) -> Floats:
+        """JᵀJ of least squares, reweighted for another loss, with 0 for what is not finite."""
+        return np.nan_to_num(self.curvature if self.damper is None else self.damper, posinf=0, neginf=0)
 
 
 @np.errstate(all="ignore")
@@ -80,6 +86,7 @@ class _Descent:
         self._plan = plan
         self._squares = one.loss.residual is not None
         self._variance = 1.0
+        self._labels_converged = True
         self.theta = one.thetas.values
         self.warnings = np.zeros(len(self.theta))
         self.steps = 0
@@ -93,8 +100,8 @@ class _Descent:
         polishing = one_category and (not self._squares or (roles[layout.blocks] == NONLINEAR).any())
         if polishing and not np.isfinite(self._total(self.theta)):
             self._polish()
+        model = first = self._measure(self.theta)
         while True:
-            model = self._measure(self.theta)
             before, variance = model.total, self._variance
             model, exact = self._descend(model)
             total = self._polish() if polishing and self.steps < settings.max_iterations else model.total
@@ -109,10 +116,12 @@ class _Descent:
                 break
             if self.steps >= settings.max_iterations:
                 return protocol.MAX_ITERATIONS
+            model = self._measure(self.theta)
         if not np.isfinite(total + model.gradient[roles != HELD].sum()):
             return protocol.NO_PROGRESS
-        self._diagnose(model)
-        return protocol.CONVERGED
+        settled = self._labels_converged and (exact or not self._squares or self._has_nothing_to_gain(model))
+        self._diagnose(model, first, settled)
+        return protocol.CONVERGED if settled else protocol.NO_PROGRESS
 
     @property
     def _precisions(self) -> Floats:
@@ -189,36 +198,44 @@ class _Descent:
         return (solved, better) if better.total < model.total else (theta, model)
 
     def _descend(self, model: _Model) -> tuple[_Model, bool]:
-        """Also says whether a whole Newton step has nothing to gain."""
+        """Take some damped steps, and give the last model, and whether a whole step has nothing to gain."""
         self.theta, model = self._project(self.theta, model)
         damping = _FIRST_DAMPING if self._squares else 1.0
-        kinks = self._problem.loss.formula.kinks
+        kinks, tolerance = self._problem.loss.formula.kinks, self._plan.settings.tolerance
         most = min(self.steps + _STEPS_A_DESCENT, self._plan.settings.max_iterations)
         while self.steps < most and damping < _MOST_DAMPING and np.isfinite(model.total):
             point, predicted = self._step(self.theta, model, damping, self._problem.roles != HELD)
-            rounding = _ROUNDING * (
-                abs(model.total) + np.sqrt(abs(model.total) * self._squares * self._reach(model))
-            )
-            if abs(predicted) <= rounding:
-                if damping > 1e-9 and not kinks and damping <= _FIRST_DAMPING:
-                    damping = 1e-10
-                    continue
-                return model, damping <= 1e-9
+            noise, whole = self._noise(model), damping <= _UNDAMPED
+            short = bool((abs(point - self.theta) <= tolerance * abs(self.theta)).all())
+            if abs(predicted) <= noise or (
+                whole and is_within_tolerance(abs(predicted), abs(model.total), noise, tolerance, short)
+            ):
+                if whole or kinks or damping > _FIRST_DAMPING:
+                    return model, whole
+                damping = _UNDAMPED / 10
+                continue
             trial = self._measure(point) if self._squares or self._total(point) < model.total else model
             if not trial.total < model.total:
                 point, trial = self._project(point, trial)
             if trial.total < model.total:
                 damping *= 0.5 if kinks else _damping_factor((model.total - trial.total) / predicted)
                 self.theta, model, self.steps = point, trial, self.steps + 1
-            elif predicted <= 100 * rounding:
-                return model, damping <= 1e-9
+            elif predicted <= 300 * noise:
+                return model, whole
             else:
                 damping = max(4 * damping, 1e-6)
         return model, False
 
-    def _reach(self, model: _Model) -> float:
-        """The squared size of J·theta, at which the residuals are rounded."""
-        return float(np.nansum(self._layout.diagonal(model.curvature) * self.theta**2))
+    def _noise(self, model: _Model) -> float:
+        """The rounding error of the model's total."""
+        effect = (
+            np.sqrt(np.nansum(self._layout.diagonal(model.curvature) * self.theta**2)) if self._squares else 0
+        )
+        return rounding_noise(protocol.EPSILON, abs(model.total), effect)
+
+    def _has_nothing_to_gain(self, model: _Model) -> bool:
+        predicted = self._step(self.theta, model, 0, self._problem.roles != HELD)[1]
+        return has_nothing_to_gain(predicted, model.total, self._noise(model))
 
     def _polish(self) -> float:
         """Fit each label's own parameters, with the others held; gives the total."""
@@ -235,27 +252,27 @@ class _Descent:
         entries, self.theta = layout.entries[:, layout.own], self.theta.copy()
         self.theta[entries] = found.thetas.values.reshape(layout.entries.shape)[:, layout.own]
         self.warnings[entries] = found.warnings.values.reshape(layout.entries.shape)[:, layout.own]
+        self._labels_converged = not (found.stops == protocol.NO_PROGRESS).any()
         self.passes += int(found.evaluations.mean())
         return self._total(self.theta)
 
-    def _diagnose(self, model: _Model) -> None:
-        layout, roles, theta = self._layout, self._problem.roles, self.theta
-        matrices = np.nan_to_num(
-            model.curvature if model.damper is None else model.damper, posinf=0, neginf=0
-        )
-        free = (roles != HELD) & self._problem.at(Ragged.of_rows([theta])).inside
-        bordered = Bordered(layout, matrices, self._precisions, free)
-        lost = free & (not bordered.has_full_rank() and bordered.inverse().undetermined)
-        sizes = layout.diagonal(matrices) + self._precisions
-        flat = (sizes == 0) | (
-            (roles == NONLINEAR) & (sizes * np.maximum(theta**2, 1) < 1e-14 * abs(model.total))
-        )
-        far = (roles == NONLINEAR) & (abs(theta) > 1e3 * np.maximum(abs(self._problem.thetas.values), 1e-300))
-        found = np.select(
-            [free & flat, lost & far[lost].any(), lost],
-            [protocol.PLATEAU, protocol.DIVERGING, protocol.UNDETERMINED],
-        )
-        self.warnings = np.where(self.warnings == 0, found, self.warnings)
+    def _diagnose(self, model: _Model, first: _Model, settled: bool) -> None:
+        """Set the warnings as `optimizers.diagnosis` does, from the last model and the `first`."""
+        layout, roles, precisions = self._layout, self._problem.roles, self._precisions
+        slopes = np.sqrt(layout.diagonal(model.products) + precisions)
+        inside = self._problem.at(Ragged.of_rows([self.theta])).inside
+        flat = inside & is_on_a_plateau(self.theta, roles, slopes, np.sqrt(abs(model.total)), not settled)
+        self.warnings[flat & (self.warnings == 0)] = protocol.PLATEAU
+        free = (roles != HELD) & inside & (self.warnings != protocol.PLATEAU)
+        matrix = Bordered(layout, model.products, precisions, free)
+        rank = matrix.rank() if settled else matrix.rank(CLEAR**2)
+        if rank == free.sum():
+            return
+        earlier = Bordered(layout, first.products, precisions, free).rank(CLEAR**2)
+        if rank < earlier and (roles[free] == NONLINEAR).any():
+            self.warnings[free & matrix.inverse(least=CLEAR**2).undetermined] = protocol.DIVERGING
+        else:
+            self.warnings[free & matrix.inverse().undetermined & (self.warnings == 0)] = protocol.UNDETERMINED
 
 
 def _damping_factor(ratio: float) -> float:

@@ -1,5 +1,7 @@
 """What the Jacobian at the end of a fit says against trusting it, parameter by parameter."""
 
+from typing import Any
+
 from srgrad_engine.arrays import Floats, Record
 from srgrad_engine.native.jit import inlined, inner_on_views
 from srgrad_engine.optimizers.linear_model import (
@@ -16,7 +18,7 @@ from srgrad_engine.optimizers.roles import HELD, NONLINEAR
 
 # Of the sine of a column's angle to the others: above the first it is clearly its own, and below the second
 # it has all but joined them.
-_CLEAR, _FADED = 1e-4, 1e-7
+CLEAR, _FADED = 1e-4, 1e-7
 # A parameter is on a plateau if doubling it would change the residuals by less than this share.
 _FLAT = 1e-7
 _RUN_OFF = 1e3
@@ -24,11 +26,22 @@ _DRIFT, _PARTNER = 0.03, 0.01
 
 
 @inlined
+def is_on_a_plateau(theta: Any, role: Any, slope: Any, residual: float, unsettled: bool) -> Any:
+    """Whether a parameter, or each of an array, has no effect. `slope` is the length of its column of J.
+
+    An optimum near 0 has little effect by its own size too, but a fit does not end `unsettled` there.
+    """
+    least = _FLAT * residual
+    flat = (role == NONLINEAR) & (theta != 0) & (slope * abs(theta) < least)
+    return (role != HELD) & ((slope == 0) | (flat & ((slope < least) | unsettled)))
+
+
+@inlined
 def note_rank(fit: Record, system: System, count: int) -> None:
     """Keep the most parameters that any point on the way has told apart, from a factorised system."""
     clear = 0
     for j in range(count):
-        clear += abs(system.triangle[j, j]) > _CLEAR
+        clear += abs(system.triangle[j, j]) > CLEAR
     fit.rank = max(fit.rank, clear)
 
 
@@ -74,12 +87,10 @@ def diagnose(fit: Record, vectors: Vectors, model: Model, exact: bool, system: S
 
     The latter are DIVERGING if its rank fell during the fit, and else UNDETERMINED.
     """
-    theta, least, kept = vectors.theta, _FLAT * model.norms[-1], 0
+    theta, kept = vectors.theta, 0
     for index in range(fit.size):
-        norm, role = model.norms[index], vectors.roles[index]
-        flat = role == NONLINEAR and theta[index] != 0 and norm * abs(theta[index]) < least
-        # An optimum near 0 has little effect by its own size too, but there the method has `settled`.
-        if role != HELD and (norm == 0 or (flat and (norm < least or not settled))):
+        role = vectors.roles[index]
+        if is_on_a_plateau(theta[index], role, model.norms[index], model.norms[-1], not settled):
             vectors.warnings[index] = PLATEAU
         if vectors.warnings[index] or not vectors.low[index] < theta[index] < vectors.high[index]:
             model.norms[index], kept = 0.0, kept + (role != HELD)
@@ -88,10 +99,10 @@ def diagnose(fit: Record, vectors: Vectors, model: Model, exact: bool, system: S
         (_FADED, rounding_of_a_sine(fit)) if exact else ((10 * RIDGE) ** 0.5, (10 * RIDGE) ** 0.5)
     )
     for j in range(count):
-        kept += abs(system.triangle[j, j]) > (faded if settled else _CLEAR)
+        kept += abs(system.triangle[j, j]) > (faded if settled else CLEAR)
     diverging = kept < fit.rank and first < count
     for j in range(count):
-        if abs(system.triangle[j, j]) <= (_CLEAR if diverging else dependent):
+        if abs(system.triangle[j, j]) <= (CLEAR if diverging else dependent):
             _flag_dependent(vectors, system, j, DIVERGING if diverging else UNDETERMINED)
     if diverging:
         flag_runaways(fit, vectors, _RUN_OFF)
