@@ -14,12 +14,12 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.evaluation.predict import by_row, stretches
 from srgrad_engine.losses.loss import MODEL, Head
+from srgrad_engine.operators.table import OPERATORS
 from srgrad_engine.operators.terms import PARAM, Term
 from srgrad_engine.parsing.sharing import terms_of, written
 from srgrad_engine.population import Population
 
-# For an operator that takes one of two branches: which operand is the condition.
-_CONDITIONS: dict[str | int, int] = {"where": 0, "piece": 1}
+_CONDITIONS: dict[str | int, int | None] = {operator.name: operator.condition for operator in OPERATORS}
 
 
 Fault: TypeAlias = Literal["value", "derivative", "loss"]

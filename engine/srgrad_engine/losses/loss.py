@@ -13,13 +13,13 @@ from srgrad_engine.data.schema import Schema
 from srgrad_engine.errors import InvalidRequest, quoted
 from srgrad_engine.losses.reduction import MEAN, PROFILE, TOTAL
 from srgrad_engine.losses.table import LOSSES, POSITIVE, PREDICTION, Domain, Formula, Row, roxy
-from srgrad_engine.operators.table import CODES
+from srgrad_engine.operators.table import BY_CODE, CODES
 from srgrad_engine.operators.templates import tape_of
 from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR, Term, leaf, op
 from srgrad_engine.parsing.context import Summary
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Functions, Leaf, Vocabulary, nearest
 
-_KINKED = [CODES[name] for name in ("abs", "relu", "min", "max", "fmin", "fmax", "where")]
+_KINKED = [code for code, operator in BY_CODE.items() if operator.kinked]
 _TERM = leaf(HOLE, 1)
 _LARGE_MODEL = 1 << 30
 _NO_TARGET = 1e308

@@ -16,14 +16,31 @@ from srgrad_engine.vector.lanes import Lanes
 Rule: TypeAlias = Callable[..., "tuple[Value | None, ...]"]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Operator:
+    """What may be known of an operator of any kind.
+
+    `linear` has the places of the operands in which it is linear, each taken alone. A `kinked` one has a
+    slope that jumps, and a `boolean` one gives true or false. If it takes one of two branches, `condition` is
+    the place of the operand that chooses. A request may name it if it is `public`.
+    """
+
+    linear: tuple[int, ...] = ()
+    kinked: bool = False
+    boolean: bool = False
+    condition: int | None = None
+    public: bool = True
+
+
 @dataclass(frozen=True)
-class Primitive:
+class Primitive(Operator):
     """An instruction of the kernels.
 
     `partials` takes the operands and the result f, and gives the derivative by each operand (None
     for a step function's). `taken` says when an operand reaches the result at all: where it does not,
     it contributes nothing, even if it is undefined there. `cost` is in cycles for eight rows.
     `in_c` is its value for a GPU, of a, b and c, unless that is C's function of the same name.
+    `second_partials`, by each operand, are a short cut to the Hessian's diagonal for the commonest operators.
     """
 
     name: str
@@ -31,26 +48,24 @@ class Primitive:
     partials: Rule | None = None
     cost: int = 1
     taken: Rule | None = None
-    public: bool = True
+    second_partials: Rule | None = None
     in_c: str = ""
 
 
 @dataclass(frozen=True)
-class Composite:
+class Composite(Operator):
     """An operator written in terms of others, whose derivative follows from theirs."""
 
     name: str
     value: Callable[..., Value]
-    public: bool = True
 
 
 @dataclass(frozen=True)
-class Special:
+class Special(Operator):
     """A node that the compiler itself resolves, since no template can stand for it."""
 
     name: str
     arity: int
-    public: bool = False
 
 
 def _unit_circle(a: Term) -> Term:
@@ -110,25 +125,35 @@ def _sin_over(a: Term) -> Term:
 
 # fmt: off
 OPERATORS: tuple[Primitive | Composite | Special, ...] = (
-    Primitive("add", lambda a, b: a + b, lambda a, b, f: (1, 1), in_c="a + b"),
-    Primitive("sub", lambda a, b: a - b, lambda a, b, f: (1, -1), in_c="a - b"),
-    Primitive("mul", lambda a, b: a * b, lambda a, b, f: (b, a), in_c="a * b"),
-    Primitive("div", lambda a, b: a / b, lambda a, b, f: (op.recip(b), -(op.recip(b) * f)), 9, in_c="a / b"),
+    Primitive("add", lambda a, b: a + b, lambda a, b, f: (1, 1), in_c="a + b", linear=(0, 1),
+              second_partials=lambda a, b, f: (0, 0)),
+    Primitive("sub", lambda a, b: a - b, lambda a, b, f: (1, -1), in_c="a - b", linear=(0, 1),
+              second_partials=lambda a, b, f: (0, 0)),
+    Primitive("mul", lambda a, b: a * b, lambda a, b, f: (b, a), in_c="a * b", linear=(0, 1),
+              second_partials=lambda a, b, f: (0, 0)),
+    Primitive("div", lambda a, b: a / b, lambda a, b, f: (op.recip(b), -(op.recip(b) * f)), 9, in_c="a / b",
+              linear=(0,), second_partials=lambda a, b, f: (0, 2 * (op.recip(b) * (op.recip(b) * f)))),
     Primitive("pow", logarithmic.power, _power_partials, 90),
-    Primitive("neg", lambda a: -a, lambda a, f: (-1,), in_c="-a"),
-    Primitive("abs", lambda a: abs(a), lambda a, f: (op.sign(a),), in_c="fabs(a)"),
-    Primitive("square", lambda a: a * a, lambda a, f: (2 * a,), in_c="a * a"),
-    Primitive("recip", lambda a: 1 / a, lambda a, f: (-(f * f),), 9, in_c="1 / a"),
-    Primitive("sqrt", Lanes.sqrt, lambda a, f: (0.5 * op.recip(f),), 17),
+    Primitive("neg", lambda a: -a, lambda a, f: (-1,), in_c="-a", linear=(0,),
+              second_partials=lambda a, f: (0,)),
+    Primitive("abs", lambda a: abs(a), lambda a, f: (op.sign(a),), in_c="fabs(a)", kinked=True,
+              second_partials=lambda a, f: (0,)),
+    Primitive("square", lambda a: a * a, lambda a, f: (2 * a,), in_c="a * a",
+              second_partials=lambda a, f: (2,)),
+    Primitive("recip", lambda a: 1 / a, lambda a, f: (-(f * f),), 9, in_c="1 / a",
+              second_partials=lambda a, f: (2 * (f * (f * f)),)),
+    Primitive("sqrt", Lanes.sqrt, lambda a, f: (0.5 * op.recip(f),), 17,
+              second_partials=lambda a, f: (-0.25 * (op.recip(f) * op.square(op.recip(f))),)),
     Primitive("cbrt", logarithmic.cbrt, lambda a, f: (1 / 3 * op.recip(op.square(f)),), 70),
-    Primitive("exp", exponential.exp, lambda a, f: (f,), 20),
+    Primitive("exp", exponential.exp, lambda a, f: (f,), 20, second_partials=lambda a, f: (f,)),
     Primitive("expm1", exponential.expm1, lambda a, f: (op.exp(a),), 25),
-    Primitive("log", logarithmic.log, lambda a, f: (op.recip(a),), 22),
+    Primitive("log", logarithmic.log, lambda a, f: (op.recip(a),), 22,
+              second_partials=lambda a, f: (-op.square(op.recip(a)),)),
     Primitive("log2", logarithmic.log2, lambda a, f: (1 / math.log(2) * op.recip(a),), 50),
     Primitive("log10", logarithmic.log10, lambda a, f: (1 / math.log(10) * op.recip(a),), 50),
     Primitive("log1p", logarithmic.log1p, lambda a, f: (op.recip(1 + a),), 32),
-    Primitive("sin", trigonometric.sin, lambda a, f: (op.cos(a),), 24),
-    Primitive("cos", trigonometric.cos, lambda a, f: (-op.sin(a),), 24),
+    Primitive("sin", trigonometric.sin, lambda a, f: (op.cos(a),), 24, second_partials=lambda a, f: (-f,)),
+    Primitive("cos", trigonometric.cos, lambda a, f: (-op.sin(a),), 24, second_partials=lambda a, f: (-f,)),
     Primitive("tan", trigonometric.tan, lambda a, f: (1 + op.square(f),), 28),
     Primitive("asin", trigonometric.asin, lambda a, f: (op.recip(op.sqrt(_unit_circle(a))),), 50),
     Primitive("acos", trigonometric.acos, lambda a, f: (-op.recip(op.sqrt(_unit_circle(a))),), 50),
@@ -156,43 +181,44 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("floor", lambda a: a.intrinsic("floor")),
     Primitive("ceil", lambda a: a.intrinsic("ceil")),
     Primitive("round", lambda a: a.intrinsic("rint"), in_c="rint(a)"),
-    Primitive("lt", lambda a, b: (a < b).pick(1, 0), in_c="a < b"),
-    Primitive("le", lambda a, b: (a <= b).pick(1, 0), in_c="a <= b"),
-    Primitive("gt", lambda a, b: (a > b).pick(1, 0), in_c="a > b"),
-    Primitive("ge", lambda a, b: (a >= b).pick(1, 0), in_c="a >= b"),
-    Primitive("eq", lambda a, b: a.equals(b).pick(1, 0), in_c="a == b"),
-    Primitive("ne", lambda a, b: a.equals(b).pick(0, 1), in_c="a != b"),
+    Primitive("lt", lambda a, b: (a < b).pick(1, 0), in_c="a < b", boolean=True),
+    Primitive("le", lambda a, b: (a <= b).pick(1, 0), in_c="a <= b", boolean=True),
+    Primitive("gt", lambda a, b: (a > b).pick(1, 0), in_c="a > b", boolean=True),
+    Primitive("ge", lambda a, b: (a >= b).pick(1, 0), in_c="a >= b", boolean=True),
+    Primitive("eq", lambda a, b: a.equals(b).pick(1, 0), in_c="a == b", boolean=True),
+    Primitive("ne", lambda a, b: a.equals(b).pick(0, 1), in_c="a != b", boolean=True),
     Primitive("min", piecewise.minimum, lambda a, b, f: (1, 1), taken=lambda a, b, f: (a <= b, a > b),
-              in_c="a <= b || isnan(a) ? a : b"),
+              in_c="a <= b || isnan(a) ? a : b", kinked=True, second_partials=lambda a, b, f: (0, 0)),
     Primitive("max", piecewise.maximum, lambda a, b, f: (1, 1), taken=lambda a, b, f: (a >= b, a < b),
-              in_c="a >= b || isnan(a) ? a : b"),
+              in_c="a >= b || isnan(a) ? a : b", kinked=True, second_partials=lambda a, b, f: (0, 0)),
     Primitive("where", piecewise.where, lambda c, a, b, f: (None, 1, 1),
               taken=lambda c, a, b, f: (None, op.ne(c, 0), op.eq(c, 0)),
-              in_c="a == 0 ? c : isnan(a) ? a : b"),
+              in_c="a == 0 ? c : isnan(a) ? a : b", linear=(1, 2), kinked=True, condition=0,
+              second_partials=lambda c, a, b, f: (None, 0, 0)),
     Primitive("hypot1", logarithmic.hypot1, lambda a, f: (op.recip(f) * a,), 18, public=False,
               in_c="hypot((real)1, a)"),
     Primitive("chain", piecewise.chain, lambda a, b, f: (b, a), 2, public=False,
               in_c="isnan(a * b) && !isnan(a) && !isnan(b) ? 0 : a * b"),
 
-    Composite("id", lambda a: a),
+    Composite("id", lambda a: a, linear=(0,)),
     Composite("cube", lambda a: op.pow(a, 3)),
     Composite("sqrtabs", lambda a: op.sqrt(abs(a))),
     Composite("logabs", lambda a: op.log(abs(a))),
     Composite("powabs", lambda a, b: op.pow(abs(a), b)),
-    Composite("aq", lambda a, b: a / op.hypot1(b)),
+    Composite("aq", lambda a, b: a / op.hypot1(b), linear=(0,)),
     # A tie takes the first operand, so the slope at 0 is 0.
-    Composite("relu", lambda a: op.max(0, a)),
+    Composite("relu", lambda a: op.max(0, a), kinked=True),
     Composite("exp2", lambda a: op.pow(2, a)),
     Composite("cot", lambda a: op.recip(op.tan(a))),
     Composite("sec", lambda a: op.recip(op.cos(a))),
     Composite("csc", lambda a: op.recip(op.sin(a))),
     Composite("rem", lambda a, b: op.where(a < 0, -op.mod(-a, abs(b)), op.mod(a, abs(b)))),
     Composite("heaviside", lambda a: (op.sign(a) + 1) * 0.5),
-    Composite("and", lambda a, b: op.ne(a, 0) * op.ne(b, 0)),
-    Composite("or", lambda a, b: op.max(op.ne(a, 0), op.ne(b, 0))),
-    Composite("not", lambda a: op.eq(a, 0)),
+    Composite("and", lambda a, b: op.ne(a, 0) * op.ne(b, 0), boolean=True),
+    Composite("or", lambda a, b: op.max(op.ne(a, 0), op.ne(b, 0)), boolean=True),
+    Composite("not", lambda a: op.eq(a, 0), boolean=True),
     # One (value, condition) pair of SymPy's Piecewise, and the pairs after it.
-    Composite("piece", lambda a, c, rest: op.where(c, a, rest)),
+    Composite("piece", lambda a, c, rest: op.where(c, a, rest), linear=(0, 2), condition=1),
 
     # Other tools' own meanings, which their dialects select.
     Composite("gplearn_div", lambda a, b: op.where(abs(b) > 0.001, a / b, 1)),
@@ -206,40 +232,24 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Composite("safe_pow", lambda a, b: op.where(op.eq(a, 0) * (b < 0), math.nan, op.pow(a, b))),
     Composite("safe_gamma", lambda a: op.where(abs(op.gamma(a)) < math.inf, op.gamma(a), math.nan)),
     Composite("atanh_clip", lambda a: op.atanh(op.mod(a + 1, 2) - 1)),
-    Composite("cond", lambda a, b: op.where(a > 0, b, 0)),
+    Composite("cond", lambda a, b: op.where(a > 0, b, 0), linear=(1,)),
     Composite("positive_and", lambda a, b: (a > 0) * (b > 0)),
     Composite("positive_or", lambda a, b: op.max(a > 0, b > 0)),
 
     # A value that is used again: the node so many places back as its payload says, which is no leaf.
-    Special("reference", 0),
+    Special("reference", 0, public=False),
     # The derivative of an expression by a feature.
-    Special("diff", 2),
-    Composite("fmin", lambda a, b: op.where(op.eq(b, b), op.where(a <= b, a, b), a)),
-    Composite("fmax", lambda a, b: op.where(op.eq(b, b), op.where(a >= b, a, b), a)),
+    Special("diff", 2, linear=(0,), public=False),
+    Composite("fmin", lambda a, b: op.where(op.eq(b, b), op.where(a <= b, a, b), a), kinked=True),
+    Composite("fmax", lambda a, b: op.where(op.eq(b, b), op.where(a >= b, a, b), a), kinked=True),
     Composite("hypot", _hypot),
     Composite("logaddexp", _logaddexp),
     Composite("sin_over", _sin_over),
     Composite("trunc", lambda a: op.where(a < 0, op.ceil(a), op.floor(a))),
     Composite("floordiv", lambda a, b: op.round(op.where(op.eq(b, 0), a, a - op.mod(a, b)) / b)),
-    Composite("xor", lambda a, b: op.ne(op.ne(a, 0), op.ne(b, 0))),
+    Composite("xor", lambda a, b: op.ne(op.ne(a, 0), op.ne(b, 0)), boolean=True),
 )
 # fmt: on
-
-# The second derivative by each operand, of the commonest operators. These rules are a short cut to the
-# Hessian's diagonal, which is otherwise found from the `partials`.
-SECOND_PARTIALS: dict[str, Rule] = {
-    **dict.fromkeys(("neg", "abs"), lambda a, f: (0,)),
-    **dict.fromkeys(("add", "sub", "mul", "min", "max"), lambda a, b, f: (0, 0)),
-    "where": lambda c, a, b, f: (None, 0, 0),
-    "div": lambda a, b, f: (0, 2 * (op.recip(b) * (op.recip(b) * f))),
-    "square": lambda a, f: (2,),
-    "recip": lambda a, f: (2 * (f * (f * f)),),
-    "sqrt": lambda a, f: (-0.25 * (op.recip(f) * op.square(op.recip(f))),),
-    "exp": lambda a, f: (f,),
-    "log": lambda a, f: (-op.square(op.recip(a)),),
-    "sin": lambda a, f: (-f,),
-    "cos": lambda a, f: (-f,),
-}
 
 BY_CODE = dict(enumerate(OPERATORS, LEAVES))
 CODES = {operator.name: code for code, operator in BY_CODE.items()}
@@ -248,6 +258,5 @@ ARITIES = [0] * LEAVES + [
     for operator in OPERATORS
 ]
 REFERENCE, DIFF = CODES["reference"], CODES["diff"]
-# The operators whose value is true or false.
-CONDITIONS = frozenset(("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "xor", "not"))
+CONDITIONS = frozenset(operator.name for operator in OPERATORS if operator.boolean)
 PRIMITIVES = {code: operator for code, operator in BY_CODE.items() if isinstance(operator, Primitive)}

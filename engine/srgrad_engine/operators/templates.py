@@ -12,7 +12,6 @@ from srgrad_engine.operators.table import (
     BY_CODE,
     CODES,
     PRIMITIVES,
-    SECOND_PARTIALS,
     Composite,
     Primitive,
 )
@@ -50,7 +49,7 @@ def _trace() -> tuple[Tape, Ints, Ints, Ints, Ints]:
         holes = tuple(leaf(HOLE, index) for index in range(ARITIES[code]))
         bodies[code] = record(Term(operator.name, holes))
         if isinstance(operator, Primitive):
-            rules = operator.partials, SECOND_PARTIALS.get(operator.name), operator.taken
+            rules = operator.partials, operator.second_partials, operator.taken
             for spans, rule in zip((partials, seconds, taken), rules, strict=True):
                 if rule:
                     spans[code, : len(holes)] = [record(value) for value in rule(*holes, leaf(HOLE, RESULT))]

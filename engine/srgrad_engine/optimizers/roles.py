@@ -4,7 +4,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Tape
 from srgrad_engine.native.jit import FLOATS, INTS, MATRIX, inner, kernel
-from srgrad_engine.operators.table import ARITIES, CODES, REFERENCE
+from srgrad_engine.operators.table import ARITIES, BY_CODE, CODES, REFERENCE
 from srgrad_engine.operators.templates import ARITY
 from srgrad_engine.operators.terms import PARAM
 
@@ -12,12 +12,10 @@ from srgrad_engine.operators.terms import PARAM
 HELD, LINEAR, NONLINEAR = range(3)
 
 _MUL = CODES["mul"]
-# The operands in which each operator is linear. A product is so in either, but not in both together.
-_PLACES = {"add": [0, 1], "sub": [0, 1], "mul": [0, 1], "where": [1, 2], "piece": [0, 2], "cond": [1]}
-_PLACES |= {name: [0] for name in ("neg", "id", "div", "aq", "diff")}
+# By code and operand. A product is linear in either, but not in both together.
 _IS_LINEAR = np.zeros((len(ARITIES), 3), np.bool_)
-for _name, _places in _PLACES.items():
-    _IS_LINEAR[CODES[_name], _places] = True
+for _code, _operator in BY_CODE.items():
+    _IS_LINEAR[_code, list(_operator.linear)] = True
 
 
 @inner
