@@ -16,24 +16,24 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import Refusal
-from srgrad_service.cores import borrow_cores
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.datasets.catalog import Catalog
-from srgrad_service.decoding import encode
-from srgrad_service.errors import ColumnsMissing, StoreUnavailable
+from srgrad_service.hardware.cores import borrow_cores
 from srgrad_service.jobs.pools import LocalPool
 from srgrad_service.jobs.runner import JobRunner
 from srgrad_service.jobs.store import JobStore
 from srgrad_service.metrics import Metrics
+from srgrad_service.models.parser import NeedsPlacing, Parser
+from srgrad_service.models.trees import TreeStore
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.evaluate import evaluate, evaluate_noting, prepared_evaluations
 from srgrad_service.operations.items import named_trees, unchecked_items
 from srgrad_service.operations.repeats import Repeats, plain
-from srgrad_service.parser import NeedsPlacing, Parser
 from srgrad_service.settings import Settings, usable_cores
 from srgrad_service.stores.opening import open_store
 from srgrad_service.stores.records import DatasetRecord
-from srgrad_service.trees import TreeStore
+from srgrad_service.wire.decoding import encode
+from srgrad_service.wire.errors import ColumnsMissing, StoreUnavailable
 
 _TICK = 0.2
 _SWEEP_SECONDS = 60
@@ -83,7 +83,7 @@ class Service:
         self.parser = Parser(settings)
         gpu = None
         if settings.gpu:
-            from srgrad_service.gpu import WorkerGpu
+            from srgrad_service.hardware.gpu import WorkerGpu
 
             gpu = WorkerGpu(settings.gpu, settings.gpu_cache_bytes, run_dir)
         self.backends = Backends(settings, threads, cluster.run_shards if cluster else None, gpu)

@@ -12,7 +12,7 @@ CURVES = {
     "saturation": ("a*x/(k + x)", [1, 1], None, lambda u: 2 * X / (u + X)),
     "no saturation": ("a*x/(abs(k) + x)", [1, 1], "diverging", lambda u: u * X + 0.02 * X**2),
     "no approach": ("a*(1 - exp(-k^2*x))", [1, 1], "diverging", lambda u: u * X + 0.02 * X**2),
-    "spike": ("a*exp(-k*x)", [1, 1], "diverging", lambda u: np.where(X == X[0], u, -0.03)),
+    "spike": ("a*exp(-k*x)", [1, 1], "diverging", lambda u: np.where(X[0] == X, u, -0.03)),
     "product": ("a*c*exp(-k*x)", [1, 1, 1], "undetermined", lambda u: 2 * np.exp(-u * X)),
     "sum": ("a*x + c*x + k", [1, 1, 1], "undetermined", lambda u: u * X),
     "far peak": ("a*exp(-(x - k)^2) + c", [1, 60, 0.1], "plateau", lambda u: u * np.exp(-((X - 2) ** 2))),

@@ -3,7 +3,7 @@ import json
 import pytest
 from openapi_spec_validator import validate
 
-from srgrad_service.errors import Refusal
+from srgrad_service.wire.errors import Refusal
 
 
 @pytest.fixture(scope="module")

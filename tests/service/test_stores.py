@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from srgrad import Client
-from srgrad_service.errors import StoreUnavailable
 from srgrad_service.settings import Settings
 from srgrad_service.stores.opening import open_store
 from srgrad_service.stores.records import DatasetRecord
 from srgrad_service.stores.sqlite import SqliteStore
+from srgrad_service.wire.errors import StoreUnavailable
 
 
 @pytest.fixture

@@ -18,10 +18,10 @@ from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.sharded import Answer
 from srgrad_engine.deadline import Deadline
 from srgrad_service.cluster import entry, worker
-from srgrad_service.errors import Overloaded, WorkerLost
 from srgrad_service.jobs.chunks import Chunk
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
+from srgrad_service.wire.errors import Overloaded, WorkerLost
 
 _PATIENCE = 3
 # How stale the list of workers may be, and so how long a task waits for one that has died.

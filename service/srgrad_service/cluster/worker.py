@@ -17,7 +17,7 @@ from srgrad_engine.deadline import Deadline
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.jobs.chunks import Chunk
 from srgrad_service.jobs.pools import LONG_CHUNK_SECONDS
-from srgrad_service.parser import Parser
+from srgrad_service.models.parser import Parser
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
 

@@ -17,7 +17,7 @@ from srgrad_service.stores.columns import Columns
 from srgrad_service.stores.records import DatasetRecord
 
 if TYPE_CHECKING:
-    from srgrad_service.gpu import WorkerGpu
+    from srgrad_service.hardware.gpu import WorkerGpu
 
 
 class ShardRunner(Protocol):

@@ -16,11 +16,11 @@ from srgrad_engine.lru import Lru
 from srgrad_service.datasets.intake.assemble import assemble
 from srgrad_service.datasets.intake.formats import read_upload
 from srgrad_service.datasets.labels import LabelStore
-from srgrad_service.errors import DatasetNotFound, StoreUnavailable
 from srgrad_service.settings import Settings
 from srgrad_service.stores.columns import Columns, content_id
 from srgrad_service.stores.records import DatasetRecord, is_id
 from srgrad_service.stores.store import Store
+from srgrad_service.wire.errors import DatasetNotFound, StoreUnavailable
 from srgrad_service.wire.replies import DatasetPage, DatasetReply
 from srgrad_service.wire.requests import FileOptions, ShardsBody
 

@@ -11,7 +11,7 @@ from srgrad_engine.backends.gpu.device import DriverName
 from srgrad_engine.backends.gpu.gpu import Gpu
 from srgrad_engine.backends.gpu.opening import open_gpu
 from srgrad_engine.errors import DeviceUnavailable, Refusal
-from srgrad_service.cores import take_turn
+from srgrad_service.hardware.cores import take_turn
 
 _SECONDS_BETWEEN_TRIES = 5
 _log = logging.getLogger(__name__)

@@ -14,7 +14,6 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from srgrad_service.errors import StoreUnavailable
 from srgrad_service.http import problems
 from srgrad_service.http.compute import ComputeRoutes
 from srgrad_service.http.gate import Gate
@@ -23,6 +22,7 @@ from srgrad_service.http.origins import listed
 from srgrad_service.http.queues import Queues
 from srgrad_service.http.resources import add_dataset_routes, add_job_routes
 from srgrad_service.service import Service
+from srgrad_service.wire.errors import StoreUnavailable
 from srgrad_service.wire.replies import Health
 
 _STATIC = "static-offline-docs"

@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
 
 from srgrad_engine.errors import TooLarge
-from srgrad_service.errors import RequestTimeout
+from srgrad_service.wire.errors import RequestTimeout
 
 # Set in a request's scope once all of its body is at hand.
 ARRIVED = "srgrad.arrived"

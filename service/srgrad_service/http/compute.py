@@ -12,7 +12,6 @@ from starlette.routing import BaseRoute
 from starlette.types import Receive, Scope, Send
 
 from srgrad_engine.deadline import Deadline
-from srgrad_service.decoding import decode, decoded_bytes
 from srgrad_service.http import examples
 from srgrad_service.http.bodies import body_parts, declared_length, small_body
 from srgrad_service.http.gathering import Gatherer
@@ -28,6 +27,7 @@ from srgrad_service.operations.report import report
 from srgrad_service.operations.trees import add_tree
 from srgrad_service.service import Service
 from srgrad_service.wire import replies, requests
+from srgrad_service.wire.decoding import decode, decoded_bytes
 
 # Decoding this much takes about a millisecond, which the event loop can spare.
 _SMALL_BODY = 1 << 16

@@ -10,11 +10,11 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from srgrad_engine.errors import Refusal
-from srgrad_service.errors import Forbidden, Unauthorized
 from srgrad_service.http.origins import Origins
 from srgrad_service.http.problems import refused
 from srgrad_service.metrics import Metrics
 from srgrad_service.settings import Settings
+from srgrad_service.wire.errors import Forbidden, Unauthorized
 
 _OPEN = ("/healthz", "/readyz")
 _SLOW_SECONDS = 1.0

@@ -4,10 +4,10 @@ import asyncio
 from typing import Any, TypeAlias
 
 from srgrad_engine.deadline import Deadline
-from srgrad_service.decoding import encode
 from srgrad_service.http.queues import run_if_tiny
 from srgrad_service.operations.evaluate import evaluate
 from srgrad_service.service import Service
+from srgrad_service.wire.decoding import encode
 from srgrad_service.wire.requests import EvaluateBatch, EvaluateRequest
 
 # A request's item, the size of its body, and where its reply goes.

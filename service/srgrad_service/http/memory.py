@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from prometheus_client import Gauge
 
-from srgrad_service.errors import Overloaded
+from srgrad_service.wire.errors import Overloaded
 
 
 class Room:

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from srgrad_engine.errors import Refusal
-from srgrad_service.decoding import refusal_for
-from srgrad_service.errors import Overloaded, describe
+from srgrad_service.wire.decoding import refusal_for
+from srgrad_service.wire.errors import Overloaded, describe
 from srgrad_service.wire.replies import Error, Problem
 
 _MEDIA_TYPE = "application/problem+json"

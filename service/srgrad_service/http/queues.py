@@ -16,11 +16,11 @@ from starlette.types import Receive
 
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded
-from srgrad_service.errors import Overloaded
 from srgrad_service.http.memory import Room
 from srgrad_service.metrics import Metrics
 from srgrad_service.operations.context import Prepared
 from srgrad_service.settings import Settings
+from srgrad_service.wire.errors import Overloaded
 
 Result = TypeVar("Result")
 

@@ -11,17 +11,17 @@ from srgrad_engine.errors import DeadlineExceeded, Refusal, TooLarge
 from srgrad_engine.losses.loss import default_loss
 from srgrad_engine.parsing.tokens import IDENTIFIER
 from srgrad_service.datasets.backends import Backends
-from srgrad_service.decoding import encode, reading_json, validated
 from srgrad_service.jobs.store import JobStore
+from srgrad_service.models.parser import Parser
+from srgrad_service.models.trees import restored, stored_form
 from srgrad_service.operations.context import A_WAIT, Context, Prepared, failure
 from srgrad_service.operations.evaluate import evaluate
 from srgrad_service.operations.fit import fit
 from srgrad_service.operations.items import named_trees
 from srgrad_service.operations.parts import names_of
-from srgrad_service.parser import Parser
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
-from srgrad_service.trees import restored, stored_form
+from srgrad_service.wire.decoding import encode, reading_json, validated
 from srgrad_service.wire.replies import JobReply
 from srgrad_service.wire.requests import CustomLoss, EvaluateBatch, FitBatch, JobRequest
 

@@ -16,13 +16,20 @@ from dataclasses import dataclass
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeviceUnavailable, Refusal
 from srgrad_service.datasets.catalog import Catalog
-from srgrad_service.errors import DatasetNotFound, Overloaded, StoreFull, Unavailable, WorkerLost, describe
 from srgrad_service.jobs.chunks import Chunk
 from srgrad_service.jobs.pools import LONG_CHUNK_SECONDS, MOST_LONG_CHUNKS, ChunkPool
 from srgrad_service.jobs.store import JobRecord, JobStore
 from srgrad_service.metrics import Metrics
 from srgrad_service.stores.records import DatasetRecord
 from srgrad_service.stores.store import Store
+from srgrad_service.wire.errors import (
+    DatasetNotFound,
+    Overloaded,
+    StoreFull,
+    Unavailable,
+    WorkerLost,
+    describe,
+)
 from srgrad_service.wire.replies import Error
 
 _LEASE = 5.0

@@ -15,10 +15,10 @@ from typing import Literal, NamedTuple
 import orjson
 
 from srgrad_engine.errors import TooLarge, quoted
-from srgrad_service.errors import JobNotFound, Overloaded, StoreUnavailable, WorkerLost
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import Id, Record, is_id
 from srgrad_service.stores.store import Store
+from srgrad_service.wire.errors import JobNotFound, Overloaded, StoreUnavailable, WorkerLost
 from srgrad_service.wire.replies import Error, JobPage, JobReply
 
 _JOBS, _QUEUE, _STARTED, _ENDS = "jobs", "job-queue", "job-started", "job-ends"

@@ -20,10 +20,10 @@ from srgrad_engine.lru import Lru
 from srgrad_engine.parsing.parse import parse
 from srgrad_engine.parsing.printing import to_postfix
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary
-from srgrad_service.errors import TreeNotFound
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord, Record, is_id
 from srgrad_service.stores.store import Store
+from srgrad_service.wire.errors import TreeNotFound
 
 
 class TreeRecord(Record):

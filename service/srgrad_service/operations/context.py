@@ -12,10 +12,10 @@ from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidRequest, Refusal, TooLarge
 from srgrad_engine.losses.loss import Loss, default_loss
 from srgrad_service.datasets.backends import Backends
-from srgrad_service.errors import describe
-from srgrad_service.parser import Parser, Setting
+from srgrad_service.models.parser import Parser, Setting
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
+from srgrad_service.wire.errors import describe
 from srgrad_service.wire.replies import Failure
 from srgrad_service.wire.requests import Device, EvaluateOptions, LossName, LossOptions
 

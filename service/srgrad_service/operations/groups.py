@@ -8,12 +8,12 @@ from srgrad_engine import api
 from srgrad_engine.backends.cost import cell_seconds
 from srgrad_engine.errors import InvalidRequest, quoted
 from srgrad_service.datasets.labels import category_of
-from srgrad_service.errors import CategoryNotFound, describe
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.fit import STOPS, fit_options, fit_replies
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import SCALE, entry_names
 from srgrad_service.operations.warnings import lack_of_fit, warnings_by_item
+from srgrad_service.wire.errors import CategoryNotFound, describe
 from srgrad_service.wire.replies import CategoryReply
 from srgrad_service.wire.requests import GroupsRequest, LabelRange
 

@@ -11,9 +11,9 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.errors import InvalidRequest, Refusal
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.validation import Items, Scope
-from srgrad_service.decoding import validated
+from srgrad_service.models.parser import Reading
 from srgrad_service.operations.context import Context
-from srgrad_service.parser import Reading
+from srgrad_service.wire.decoding import validated
 from srgrad_service.wire.requests import Batch, Expression, Item, Many, Names, Notation, Options, Vector
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.errors import Refusal
 from srgrad_engine.parsing.printing import to_text
+from srgrad_service.models.trees import TreeStore
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.items import reading_for
 from srgrad_service.operations.names import entry_names
-from srgrad_service.trees import TreeStore
 from srgrad_service.wire.replies import TreeReply
 from srgrad_service.wire.requests import TreeRequest
 

@@ -24,9 +24,9 @@ from srgrad_engine.data.labels import Labels
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.lru import Lru
-from srgrad_service.errors import ColumnsMissing, StoreUnavailable
 from srgrad_service.stores.records import DatasetRecord
 from srgrad_service.stores.remote import Remote
+from srgrad_service.wire.errors import ColumnsMissing, StoreUnavailable
 
 _BYTES_HASHED_A_SECOND = 1e9
 # A mapping holds a file descriptor, so each counts for at least this share of the budget.

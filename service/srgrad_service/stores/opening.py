@@ -1,10 +1,10 @@
 """Which store the settings name."""
 
-from srgrad_service.errors import StoreUnavailable
 from srgrad_service.settings import Settings
 from srgrad_service.stores.redis import RedisStore
 from srgrad_service.stores.sqlite import SqliteStore
 from srgrad_service.stores.store import Store
+from srgrad_service.wire.errors import StoreUnavailable
 
 
 def open_store(settings: Settings) -> Store:

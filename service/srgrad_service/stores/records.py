@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from srgrad_engine.data.schema import Schema
-from srgrad_service.errors import StoreUnavailable
+from srgrad_service.wire.errors import StoreUnavailable
 
 # Ids reach keys and file names, so nothing else may pass for one.
 is_id = re.compile("[0-9a-f]{32}").fullmatch

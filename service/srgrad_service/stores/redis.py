@@ -8,7 +8,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from srgrad_service.errors import StoreFull, StoreUnavailable
+from srgrad_service.wire.errors import StoreFull, StoreUnavailable
 
 _PREFIX = "srgrad:"
 _PATIENCE = 2.0

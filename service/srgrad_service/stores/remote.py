@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from srgrad_service.errors import StoreUnavailable
+from srgrad_service.wire.errors import StoreUnavailable
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from srgrad_service.errors import StoreFull, StoreUnavailable
+from srgrad_service.wire.errors import StoreFull, StoreUnavailable
 
 _FORMAT = 1
 _LEAST_FREE_BYTES = 1 << 20

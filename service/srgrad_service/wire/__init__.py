@@ -1,1 +1,1 @@
-"""The JSON that crosses the wire. The routes are the contract; these classes are not public."""
+"""The JSON that crosses the wire, and how it is read and written. The routes are the contract."""

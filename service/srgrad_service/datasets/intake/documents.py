@@ -7,7 +7,7 @@ from typing import Any
 
 from srgrad_engine.errors import InvalidDataset, InvalidRequest, quoted
 from srgrad_service.datasets.intake.sheet import CELLS_AT_ONCE, Sheet, default_names
-from srgrad_service.decoding import reading_json, validated
+from srgrad_service.wire.decoding import reading_json, validated
 from srgrad_service.wire.requests import ColumnsBody, MatrixBody, Roles, ShardsBody
 
 

@@ -12,8 +12,8 @@ from srgrad_service.datasets.intake.delimited import read_delimited
 from srgrad_service.datasets.intake.documents import read_document
 from srgrad_service.datasets.intake.sheet import FORMATS, Sheet
 from srgrad_service.datasets.intake.workbook import MEMORY, read_workbook
-from srgrad_service.decoding import decoded_bytes
 from srgrad_service.settings import Settings
+from srgrad_service.wire.decoding import decoded_bytes
 from srgrad_service.wire.requests import FileOptions, Roles, ShardsBody
 
 _READERS = {

@@ -1,0 +1,1 @@
+"""The machine's cores and GPUs, as worker processes share them."""

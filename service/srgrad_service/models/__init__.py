@@ -1,0 +1,1 @@
+"""From the expressions and ids of a request to the engine's trees and losses."""
