@@ -54,6 +54,12 @@ def test_lone_grouped_and_labelled_fits_end_alike(local, name, count):
     assert {labelled.stop, *groups.stop} <= ({"converged", "no_progress"} if diverging else {"converged"})
 
 
+@pytest.mark.parametrize("loss", ["mae", "huber"])
+def test_a_sound_fit_of_many_labels_has_no_warning_under_a_robust_loss(local, loss):
+    data = registered(local, CURVES["decay"][-1], 60)
+    assert data.fit("t0[well]*exp(-t1[well]*x) + t2", [1, 1, 0.2], loss=loss).warnings == []
+
+
 @pytest.mark.parametrize("count", [3, 60])
 def test_a_shared_parameter_diverges_whatever_the_number_of_labels(local, count):
     data = registered(local, CURVES["no saturation"][-1], count)

@@ -41,11 +41,6 @@ class _Model(NamedTuple):
     curvature: Floats
     damper: Floats | None = None
 
-    @property
-    def products(self) -> Floats:
-        """JᵀJ of least squares, reweighted for another loss, with 0 for what is not finite."""
-        return np.nan_to_num(self.curvature if self.damper is None else self.damper, posinf=0, neginf=0)
-
 
 @np.errstate(all="ignore")
 def wide_fit(one: FitProblem, plan: Plan) -> Fitted:
@@ -100,7 +95,7 @@ class _Descent:
         polishing = one_category and (not self._squares or (roles[layout.blocks] == NONLINEAR).any())
         if polishing and not np.isfinite(self._total(self.theta)):
             self._polish()
-        model = first = self._measure(self.theta)
+        model = self._measure(self.theta)
         while True:
             before, variance = model.total, self._variance
             model, exact = self._descend(model)
@@ -120,7 +115,7 @@ class _Descent:
         if not np.isfinite(total + model.gradient[roles != HELD].sum()):
             return protocol.NO_PROGRESS
         settled = self._labels_converged and (exact or not self._squares or self._has_nothing_to_gain(model))
-        self._diagnose(model, first, settled)
+        self._diagnose(model, settled)
         return protocol.CONVERGED if settled else protocol.NO_PROGRESS
 
     @property
@@ -256,19 +251,29 @@ class _Descent:
         self.passes += int(found.evaluations.mean())
         return self._total(self.theta)
 
-    def _diagnose(self, model: _Model, first: _Model, settled: bool) -> None:
-        """Set the warnings as `optimizers.diagnosis` does, from the last model and the `first`."""
+    def _squares_at(self, theta: Floats) -> tuple[Floats, float]:
+        """Each cell's JᵀJ, and the sum of squares, of the least-squares loss that stands in for any."""
+        residual = self._problem.loss.stand_in.residual
+        assert residual is not None
+        products = np.nan_to_num(self._products(theta, Query(residual, BY_THETA, GRAM)), posinf=0, neginf=0)
+        return products[:, :-1, :-1], products[:, -1, -1].sum()
+
+    def _diagnose(self, model: _Model, settled: bool) -> None:
+        """Set the warnings as `optimizers.diagnosis` does, by the Jacobian at the end and at the start."""
         layout, roles, precisions = self._layout, self._problem.roles, self._precisions
-        slopes = np.sqrt(layout.diagonal(model.products) + precisions)
+        products, squares = (model.curvature, model.total) if self._squares else self._squares_at(self.theta)
+        products = np.nan_to_num(products, posinf=0, neginf=0)
+        slopes = np.sqrt(layout.diagonal(products) + precisions)
         inside = self._problem.at(Ragged.of_rows([self.theta])).inside
-        flat = inside & is_on_a_plateau(self.theta, roles, slopes, np.sqrt(abs(model.total)), not settled)
+        flat = inside & is_on_a_plateau(self.theta, roles, slopes, np.sqrt(squares), not settled)
         self.warnings[flat & (self.warnings == 0)] = protocol.PLATEAU
         free = (roles != HELD) & inside & (self.warnings != protocol.PLATEAU)
-        matrix = Bordered(layout, model.products, precisions, free)
+        matrix = Bordered(layout, products, precisions, free)
         rank = matrix.rank() if settled else matrix.rank(CLEAR**2)
         if rank == free.sum():
             return
-        earlier = Bordered(layout, first.products, precisions, free).rank(CLEAR**2)
+        at_the_start = self._squares_at(self._problem.thetas.values)[0]
+        earlier = Bordered(layout, at_the_start, precisions, free).rank(CLEAR**2)
         if rank < earlier and (roles[free] == NONLINEAR).any():
             self.warnings[free & matrix.inverse(least=CLEAR**2).undetermined] = protocol.DIVERGING
         else:
