@@ -32,7 +32,7 @@ def gaussians(client: Client, count: int) -> list[str]:
     counts = spot(truth.T[:, :, None]) + rng.normal(0, 3, (count, 25))
     starts = truth * rng.uniform(0.8, 1.2, truth.shape)
     columns = {"spot": np.repeat(np.arange(count), 25), "x": np.tile(X, count), "y": np.tile(Y, count)}
-    data = client.register(columns | {"counts": counts.ravel()}, categories=["spot"])
+    data = client.register(columns | {"counts": counts.ravel()}, target="counts", categories=["spot"])
     losses = {}
 
     def ours(_: object) -> None:

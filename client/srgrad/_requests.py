@@ -82,12 +82,9 @@ class Requests:
             expression, options = origin.model, {**origin.shared, **origin.own, **given}
         operators = Operators(options.get("functions"), self._features)
         own = item(expression, theta, operators) | on_the_wire(options, self._rows) | operators.field
-        return self._origin(route, expression, own, {})
-
-    def _origin(self, route: str, model: object, own: dict[str, Any], shared: dict[str, Any]) -> Origin:
-        if route.startswith("fit"):
+        if route == "fit":
             _detach(own)
-        return Origin(self._id, own.get("expression", model), own, shared)
+        return Origin(self._id, own.get("expression", expression), own, {})
 
     def send(self, route: str, request: Origin) -> Any:
         try:
@@ -123,6 +120,7 @@ class Requests:
         overruled = {"dialect", "variables"} & plain.shared.keys()
         of_fits: dict[bytes, Batch] = {}
         failed: dict[int, Any] = {}
+        fitting = route.startswith("fit")
         for place, (model, theta) in enumerate(pairs):
             batch = plain
             if type(model) is not Fit:
@@ -146,12 +144,14 @@ class Requests:
             if own:
                 entry |= own[place]
             batch.places.append(place)
-            batch.origins.append(self._origin(route, model, entry, batch.shared))
+            if fitting:
+                _detach(entry)
+            batch.origins.append(Origin(self._id, entry.get("expression", model), entry, batch.shared))
         plain.shared.update(operators.field)
         for batch in of_fits.values():
             batch.shared.update(plain.shared if operators.given else on_the_wire(options, self._rows))
         batches = [plain] * bool(plain.places or not pairs) + list(of_fits.values())
-        for batch in batches if route.startswith("fit") else ():
+        for batch in batches if fitting else ():
             _detach(batch.shared)
         return batches, failed
 

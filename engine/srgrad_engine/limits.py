@@ -18,6 +18,7 @@ Box: TypeAlias = list[tuple[float, float, float, float]]
 ForEach: TypeAlias = Sequence[Given | None] | Mapping[str, Given | None]
 
 OPEN = -math.inf, math.inf, 0.0, 0.0
+_OPEN_COLUMN = np.array(OPEN)[:, None]
 _NUMBERED = re.compile("t([0-9]{1,9})")
 
 
@@ -32,7 +33,7 @@ class Limits(NamedTuple):
     @classmethod
     def open(cls, entries: int) -> "Limits":
         """No bounds and no priors, for so many entries."""
-        return cls._make(np.array(OPEN)[:, None].repeat(entries, axis=1))
+        return cls._make(_OPEN_COLUMN.repeat(entries, axis=1))
 
     def take(self, entries: Ints) -> "Limits":
         return Limits._make(vector[entries] for vector in self)

@@ -60,7 +60,7 @@ class Problem:
 
     @property
     def has_priors(self) -> bool:
-        return bool(self.limits.precisions.any())
+        return bool(np.count_nonzero(self.limits.precisions))
 
     @property
     def inside(self) -> Flags:

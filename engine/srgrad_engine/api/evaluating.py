@@ -15,6 +15,7 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.evaluation.evaluate import Evaluations, evaluate
 from srgrad_engine.evaluation.explain import Cause, explain
 from srgrad_engine.fitting.scale import best_scaled
+from srgrad_engine.limits import Limits
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.problem import Problem
 from srgrad_engine.validation import Items, validate
@@ -50,16 +51,18 @@ class _Objectives:
     gradient: bool
     size: tuple[float, int, int, int] = (0.0, 0, 0, 0)
     wave: Wave | None = None
+    limits: Limits | None = None
 
     def at(self, thetas: Sequence[Sequence[float]]) -> Work[Evaluated] | None:
         given = Ragged.of(thetas)
         if self.wave is None or given.offsets.data != self.wave.population.thetas.offsets.data:
             return None
         places, population, weights, _ = self.wave
+        limits = self.limits = self.limits or Limits.open(len(given.values))
 
         def run(backend: Backend) -> Iterator[tuple[Sequence[int], Evaluated]]:
             found = evaluate(
-                Problem.unlimited(backend, population.at(given), self.loss, weights), self.gradient
+                Problem(backend, population.at(given), self.loss, weights, limits), self.gradient
             )
             yield places, Evaluated(found, population.trees, given, {}, places)
 

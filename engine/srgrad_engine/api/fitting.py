@@ -143,36 +143,33 @@ class _Fitter:
         batch, options, self._stop = self._batch, self._options, backend.deadline
         if len(batch.trees) > 1 and options.usual_rounds(batch) and math.isfinite(self._stop.remaining):
             for holder, wave in each_wave(options.backends(backend, self._stop)[1], batch, self._loss, True):
-                self._local_fits[wave.positions[0]] = self._fit(holder, wave, searching=False)
+                problem = wave.problem(holder, batch, self._loss)
+                self._local_fits[wave.positions[0]] = self._fit(problem, wave, searching=False)
 
     def finish(self, backend: Backend, wave: Wave) -> tuple[Wave, FitResults]:
         """Fit a wave, and find what else was asked for. An item that the time did not reach is refused."""
         batch = self._batch
-        fitted = self._fit(backend, wave, searching=True)
+        problem = wave.problem(backend, batch, self._loss)
+        fitted = self._fit(problem, wave, searching=True)
         if len(late := np.flatnonzero(fitted.stops == protocol.UNMEASURED)):
             for item in late.tolist():
                 batch.refusals[batch.places[wave.positions[item]]] = DeadlineExceeded(TOO_LATE)
             measured = np.flatnonzero(fitted.stops != protocol.UNMEASURED)
-            wave, fitted = wave.take(measured), fitted.take(measured)
-        problem = wave.problem(backend, batch, self._loss)
+            wave, problem, fitted = wave.take(measured), problem.take(measured), fitted.take(measured)
         return wave, with_extras(problem, wave.held_out, self._options, fitted, places_of(batch, wave))
 
-    def _fit(self, later: Backend, wave: Wave, searching: bool) -> Fitted:
+    def _fit(self, problem: Problem, wave: Wave, searching: bool) -> Fitted:
         """Priors may change the method, so the items that have them are fitted apart."""
         options = self._options
         wave.population.kept = {}
-        problem = wave.problem(later, self._batch, self._loss)
         if options.scale:
             problem = problem.at(best_scaled(problem))
-        problem = replace(problem, backend=options.backends(later, self._stop)[0])
+        problem = replace(problem, backend=options.backends(problem.backend, self._stop)[0])
         local = self._local_fits.pop(wave.positions[0], None)
-        has_priors = (
-            self._batch.has_priors
-            and np.bincount(problem.thetas.owners, problem.limits.precisions, problem.count) > 0
-        )
-        if np.all(has_priors) or not np.any(has_priors):
+        if not self._batch.has_priors:
             return self._fit_alike(problem, wave.positions, local, searching)
-        parts = np.flatnonzero(np.logical_not(has_priors)), np.flatnonzero(has_priors)
+        has_priors = np.bincount(problem.thetas.owners, problem.limits.precisions, problem.count) > 0
+        parts = [np.flatnonzero(has_priors == kind) for kind in np.unique(has_priors)]
         ends = [
             self._fit_alike(
                 problem.take(items), wave.take(items).positions, local and local.take(items), searching

@@ -30,9 +30,9 @@ class FitProblem(Problem):
     def of(cls, problem: Problem, method: int, alike: bool = False) -> Self:
         """For this method, without restarts. Items are `alike` if they have the same tree and limits."""
         first = problem.take(np.zeros(1, np.int64)) if alike else problem
-        roles = np.tile(
-            _roles(first.population, problem.loss, *first.limits[:2], method), problem.count if alike else 1
-        )
+        roles = _roles(first.population, problem.loss, *first.limits[:2], method)
+        if alike:
+            roles = np.tile(roles, problem.count)
         restarts, ranks = np.zeros((2, problem.count), np.int64)
         parts = problem.backend, problem.population, problem.loss, problem.weights, problem.limits
         return cls(*parts, roles, restarts, ranks)
