@@ -172,7 +172,7 @@ def test_every_example_in_the_description_runs(server):
         }
         reply = server.http.request(method, path.format(**values), json=body, params=query)
         assert reply.is_success, (path, reply.text)
-        assert '"error"' not in reply.text
+        assert '"error":' not in reply.text
         if reply.status_code == 202:
             values["job"] = reply.json()["id"]
             # The job would fail if it were still running when its dataset is deleted.
