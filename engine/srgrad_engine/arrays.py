@@ -35,6 +35,11 @@ def runs(firsts: Ints, lengths: Ints) -> Ints:
     return np.arange(offsets[-1]) + np.repeat(firsts - offsets[:-1], lengths)
 
 
+def in_parts(items: Ints, length: int) -> list[Ints]:
+    """Cut an array into parts of at most this length, or of one entry if it is 0."""
+    return [items[first : first + max(length, 1)] for first in range(0, len(items), max(length, 1))]
+
+
 @dataclass(slots=True)
 class Ragged:
     """Vectors of different lengths in one array: vector i is `values[offsets[i]:offsets[i + 1]]`."""

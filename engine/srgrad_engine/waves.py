@@ -7,6 +7,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Ints, offsets_of
 from srgrad_engine.backends.base import Backend
+from srgrad_engine.backends.cost import fit_words
 from srgrad_engine.compiler.tree import POSTFIX
 from srgrad_engine.data.choices import RowChoice, listed_count, rows_of
 from srgrad_engine.data.rows import RowSets
@@ -115,7 +116,7 @@ def _cuts(batch: Batch, matrices: bool, most: int) -> list[range]:
     if not (matrices or batch.splits) and 0 < sum(lengths) <= most - len(batch.thetas.values):
         return [range(len(lengths))]
     sizes = batch.thetas.lengths
-    words = sizes + np.array(lengths, np.int64) + matrices * (sizes + 1) * (8 * sizes + 800)
+    words = sizes + np.array(lengths, np.int64) + matrices * fit_words(sizes)
     for position, split in batch.splits.items():
         words[position] += listed_count(split.rows) + listed_count(split.held_out or ())
     ends, cuts, first = offsets_of(words), [], 0

@@ -19,26 +19,29 @@ CURVES = {
 }
 
 
-def registered(client, curve, count):
-    rng = np.random.default_rng(count)
+def columns_of(curve, count, seed=0):
+    rng = np.random.default_rng([count, seed])
     y = np.concatenate([curve(u) for u in rng.uniform(0.5, 2, count)]) + rng.normal(0, 0.003, count * len(X))
-    columns = {"well": np.repeat(np.arange(count), len(X)), "x": np.tile(X, count), "y": y}
-    return client.register(columns, categories="well")
+    return {"well": np.repeat(np.arange(count), len(X)), "x": np.tile(X, count), "y": y}
+
+
+def registered(client, curve, count, seed=0):
+    return client.register(columns_of(curve, count, seed), categories="well")
 
 
 def codes(warnings):
     return {warning["code"] for warning in warnings}
 
 
-# With three labels the matrices are dense, and with sixty they are bordered.
-@pytest.mark.parametrize("count", [3, 60])
+@pytest.mark.parametrize(("count", "seed"), [(3, 0), (3, 1), (17, 2), (60, 3)])
 @pytest.mark.parametrize("name", CURVES)
-def test_lone_grouped_and_labelled_fits_end_alike(local, name, count):
+def test_lone_grouped_and_labelled_fits_end_alike(local, name, count, seed):
     model, start, warning, curve = CURVES[name]
-    data = registered(local, curve, count)
+    data = registered(local, curve, count, seed)
     options = {"parameters": ["a", "k", "c"][: len(start)], "loss": "sse"}
-    rows = [{"rows": range(len(X) * at, len(X) * (at + 1))} for at in range(count)]
-    lone = data.fit_batch([model] * count, [start] * count, per_item=rows, **options)
+    lone = [
+        data.fit(model, start, rows=range(len(X) * at, len(X) * (at + 1)), **options) for at in range(count)
+    ]
     groups = data.fit_groups(model, start, by="well", **options)
     labelled = data.fit(re.sub(r"\b[akc]\b", r"\g<0>[well]", model), start, **options)
 
@@ -48,10 +51,55 @@ def test_lone_grouped_and_labelled_fits_end_alike(local, name, count):
         (at, each["code"]) for at, fit in enumerate(lone) for each in fit.warnings
     ]
     assert codes(labelled.warnings) == codes(groups.warnings) == {warning} - {None}
+    assert labelled.loss == pytest.approx(groups.loss.sum(), rel=1e-9)
+    assert labelled.stop == ("no_progress" if "no_progress" in groups.stop else "converged")
+
+
+@pytest.mark.parametrize("count", [1, 4, 70])
+@pytest.mark.parametrize("name", CURVES)
+def test_labels_that_share_a_parameter_end_as_the_same_model_in_dense_matrices(local, name, count):
+    model, start, warning, curve = CURVES[name]
+    columns = columns_of(lambda u: u * curve(1), count)
+    data = local.register(columns, categories="well")
+    columns |= {f"in{at}": 1.0 * (columns["well"] == at) for at in range(count)}
+    names = [f"a{at}" for at in range(count)]
+    spelt = re.sub(r"\ba\b", f"({' + '.join(f'{name}*in{at}' for at, name in enumerate(names))})", model)
+    shared = ["k", "c"][: len(start) - 1]
+    dense = local.register(columns, target="y").fit(
+        spelt, start[:1] * count + start[1:], parameters=names + shared
+    )
+    labelled = data.fit(re.sub(r"\ba\b", "a[well]", model), start, parameters=["a", *shared])
+
+    assert codes(labelled.warnings) == codes(dense.warnings) == {warning} - {None}
     # On the way to infinity, rounding decides where a fit stops, and whether it calls that converged.
     diverging = warning == "diverging"
-    assert labelled.loss == pytest.approx(groups.loss.sum(), rel=1e-2 if diverging else 1e-9)
-    assert {labelled.stop, *groups.stop} <= ({"converged", "no_progress"} if diverging else {"converged"})
+    assert labelled.loss == pytest.approx(dense.loss, rel=1e-2 if diverging else 1e-9)
+    assert {labelled.stop, dense.stop} <= ({"converged", "no_progress"} if diverging else {"converged"})
+
+
+@pytest.mark.parametrize("steps", [1, 2, 4])
+def test_groups_side_by_side_take_the_steps_of_lone_fits(local, steps):
+    model, _, _, curve = CURVES["decay"]
+    data, starts = registered(local, curve, 40), np.random.default_rng(steps).lognormal(0, 1, (40, 3))
+    options = {"parameters": ["a", "k", "c"], "max_iterations": steps}
+    rows = [{"rows": range(len(X) * at, len(X) * (at + 1))} for at in range(40)]
+    lone = data.fit_batch([model] * 40, starts, per_item=rows, **options)
+    groups = data.fit_groups(model, thetas=starts, by="well", **options)
+    assert groups.theta == pytest.approx(np.array([fit.theta for fit in lone]), rel=1e-7)
+    assert list(groups.stop) == [fit.stop for fit in lone]
+
+
+@pytest.mark.parametrize("count", [4, 150])
+def test_the_method_that_is_asked_for_runs_on_any_number_of_labels(local, count):
+    data = registered(local, lambda u: u + 0.5 * X, count)
+    first_steps = {
+        method: data.fit("t0[well] + t1*x", [9, 9], method=method, max_iterations=1).loss
+        for method in ("lm", "lbfgs")
+    }
+    best = data.fit("t0[well] + t1*x", [9, 9], method="lbfgs")
+    # Least squares solves a linear model at once, and a line search takes the first step that is good enough.
+    assert first_steps["lm"] == pytest.approx(best.loss, rel=1e-9)
+    assert first_steps["lbfgs"] > 100 * best.loss
 
 
 @pytest.mark.parametrize("loss", ["mae", "huber"])

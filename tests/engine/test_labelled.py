@@ -227,3 +227,25 @@ def test_causes_and_refusals(small):
         small.fit(DECAY, [1, 1, 1])
     with pytest.raises(InvalidExpression, match="only the model"):
         small.evaluate("t0", [1], loss={"expression": "t0[well]"})
+
+
+@pytest.mark.parametrize("count", [5, 400])
+def test_timestamps_cost_a_labelled_fit_and_its_errors_no_digits(client, count):
+    columns = wells(count)
+    columns["x"] = np.round(columns["x"] * 1024) / 1024
+    data = client.register(columns | {"time": columns["x"] + 1.7e9}, categories=["well", "plate"], target="y")
+    fit = data.fit("t0[well] + t1*time", [1, 1], report=True)
+    x, y = (
+        columns[name] - (np.bincount(columns["well"], columns[name]) / 12)[columns["well"]] for name in "xy"
+    )
+    slope = x @ y / (x @ x)
+    error = np.sqrt(((y - slope * x) ** 2).sum() / (11 * count - 1) / (x @ x))
+    assert (fit.stop, fit.warnings) == ("converged", [])
+    assert (fit.theta[-1], fit.report.standard_errors[-1]) == pytest.approx((slope, error), rel=1e-5)
+
+
+def test_each_label_keeps_its_own_bounds_and_fixed_entries(client):
+    data = client.register(wells(60), categories=["well", "plate"])
+    bounds = [None] * 61 + [[0, 0.3]] + [None] * 58
+    fit = data.fit("t0[well]*exp(-t1[well]*x)", [10] * 60 + [0.2] * 60, bounds=bounds, fixed=[2])
+    assert (fit.theta[61], fit.theta[2], fit.stop) == (0.3, 10, "converged")

@@ -10,7 +10,8 @@ from srgrad_engine.api.describing import (
     reports,
 )
 from srgrad_engine.api.evaluating import Evaluated, evaluations
-from srgrad_engine.api.fitting import FitOptions, FitResults, fits
+from srgrad_engine.api.fit_pipeline import FitOptions, FitResults
+from srgrad_engine.api.fitting import fits
 from srgrad_engine.api.grouping import GroupFits, Grouping, group_fits, label_rows
 from srgrad_engine.api.work import Work
 from srgrad_engine.evaluation.summary import summary

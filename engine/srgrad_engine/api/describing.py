@@ -20,7 +20,7 @@ from srgrad_engine.evaluation.explain import Cause, explain
 from srgrad_engine.losses.loss import MODEL, Loss
 from srgrad_engine.population import Population
 from srgrad_engine.uncertainty.bands import Bands, bands
-from srgrad_engine.uncertainty.covariance import LISTED_ENTRIES
+from srgrad_engine.uncertainty.bordered import LISTED_ENTRIES
 from srgrad_engine.uncertainty.report import Reports, Uncertainty, report
 from srgrad_engine.validation import Batch, Items, validate
 from srgrad_engine.waves import Wave

@@ -1,14 +1,14 @@
 """A fit of one model to the rows of each label."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.api.fitting import TOO_LATE, FitOptions, FitResults, guessed_entries, with_extras
+from srgrad_engine.api.fit_pipeline import FitOptions, FitResults, FitTask, finish_fits, fit_all
+from srgrad_engine.api.fitting import guessed_entries
 from srgrad_engine.api.work import Work
-from srgrad_engine.arrays import Floats, Ints, Ragged
+from srgrad_engine.arrays import Floats, Ints, in_parts
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.cells import cells_of
@@ -16,20 +16,11 @@ from srgrad_engine.backends.labelled import LabelledBackend
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.choices import RowChoice, rows_of
 from srgrad_engine.data.rows import RowSets
-from srgrad_engine.errors import DeadlineExceeded, InvalidRequest, InvalidTheta, Refusal
-from srgrad_engine.fitting.local import fit_each
-from srgrad_engine.fitting.plan import Plan, method_for
-from srgrad_engine.fitting.problem import FitProblem
-from srgrad_engine.fitting.results import Fitted
-from srgrad_engine.fitting.scale import best_scaled
-from srgrad_engine.fitting.solve import solve
+from srgrad_engine.errors import InvalidRequest, InvalidTheta, Refusal
+from srgrad_engine.fitting.plan import method_for
 from srgrad_engine.losses.loss import Loss
-from srgrad_engine.optimizers import protocol
-from srgrad_engine.optimizers.roles import HELD
-from srgrad_engine.population import Population, Repeated
+from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
-from srgrad_engine.search.groups import search_each
-from srgrad_engine.search.labelled import search_labelled
 from srgrad_engine.uncertainty.covariance import covariances, uses_sandwich
 from srgrad_engine.uncertainty.goodness import Goodness, goodness_of_fit
 from srgrad_engine.validation import Batch, Items, validate
@@ -79,7 +70,7 @@ def label_rows(backend: Backend, category: int, count: int) -> Ints:
     return rows
 
 
-def _own_starts(grouping: Grouping, items: Items) -> tuple[Items, Floats | None]:
+def _with_starts(grouping: Grouping, items: Items) -> tuple[Items, Floats | None]:
     """The one item, with a start that is open wherever any group's is; and the groups' starts."""
     if grouping.thetas is None:
         return items, None
@@ -98,21 +89,20 @@ def _own_starts(grouping: Grouping, items: Items) -> tuple[Items, Floats | None]
 
 
 def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping) -> Work[GroupFits]:
-    """`items` holds one. The back end's deadline is when the search stops."""
-    items, own = _own_starts(grouping, items)
+    """Check and price the fits of the one item to each group. The back end's deadline stops their search."""
+    items, starts = _with_starts(grouping, items)
     batch = validate(items, loss, guess=True, scale=options.scale, matrices=True)
     if batch.refusals:
         raise batch.refusals.pop(0)
-    method = method_for(loss, options.method, batch.has_priors)
+    method_for(loss, options.method, batch.has_priors)
     count = len(grouping.labels)
     tree = batch.trees[0]
-    if own is not None and tree.spread and own.shape[1] <= tree.spread.extra:
+    if starts is not None and tree.spread and starts.shape[1] <= tree.spread.extra:
         raise InvalidTheta("with parameters for each label, a start in thetas has an entry for each of those")
 
     def run(backend: Backend) -> Iterator[tuple[Sequence[int], GroupFits]]:
         backend = LabelledBackend(backend) if tree.spread else backend
-        plan = Plan(method, options.settings, backend.deadline, options.rounds_for(bool(batch.guessed)))
-        yield [0], _GroupFitter(batch, loss, options, grouping, own).fit(backend, plan)
+        yield [0], _fit_groups(backend, batch, loss, options, grouping, starts)
 
     (passes, numbers), rows = options.size(batch), len(batch.split.rows)
     numbers = count * (numbers + 4 + (grouping.standard_errors - 1) * len(batch.thetas[0]))
@@ -121,90 +111,63 @@ def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping
     return Work(seconds + cost.handling_seconds(0, numbers), memory, numbers, rows, {}, run)
 
 
-class _GroupFitter:
-    """The fits of a batch's one item to each group."""
+def _sets_of_groups(backend: Backend, grouping: Grouping, choice: RowChoice) -> RowSets:
+    """Cut some rows into a set, which may be empty, for each label that was asked for."""
+    category, labels = grouping[:2]
+    cells = cells_of(backend, rows_of(choice), [category])
+    first, last = np.searchsorted(cells.codes[category], [labels.start, labels.stop])
+    spans = np.zeros(len(labels), cells.rows.spans.dtype)
+    spans["listed"] = cells.rows.spans["listed"][0]
+    spans[cells.codes[category][first:last] - labels.start] = cells.rows.spans[first:last]
+    return RowSets(spans, cells.rows.numbers)
 
-    def __init__(
-        self, batch: Batch, loss: Loss, options: FitOptions, grouping: Grouping, own: Floats | None
-    ) -> None:
-        self._batch = batch
-        self._loss = loss
-        self._options = options
-        self._grouping = grouping
-        self._own = own
 
-    def _sets(self, backend: Backend, choice: RowChoice) -> RowSets:
-        """One for each label that was asked for, which may be empty."""
-        category, labels = self._grouping[:2]
-        cells = cells_of(backend, rows_of(choice), [category])
-        first, last = np.searchsorted(cells.codes[category], [labels.start, labels.stop])
-        spans = np.zeros(len(labels), cells.rows.spans.dtype)
-        spans["listed"] = cells.rows.spans["listed"][0]
-        spans[cells.codes[category][first:last] - labels.start] = cells.rows.spans[first:last]
-        return RowSets(spans, cells.rows.numbers)
+def _fit_groups(
+    backend: Backend, batch: Batch, loss: Loss, options: FitOptions, grouping: Grouping, starts: Floats | None
+) -> GroupFits:
+    """Fit the batch's one item to each group that has enough rows, a wave of groups at a time."""
+    stop, backend, count = backend.deadline, options.with_extra_time(backend), len(grouping.labels)
+    sets, validated = _sets_of_groups(backend, grouping, batch.split.rows), batch.split.held_out
+    if validated is not None:
+        sets = sets.followed_by(_sets_of_groups(backend, grouping, validated))
+    weights, faults = weigh(backend, sets, loss)
+    refusals = {at % count: fault for at, fault in faults.items() if weights.observations[at]}
+    model = Wave([0], Population(batch.trees, batch.thetas, sets, np.zeros(1, np.int64)), weights)
+    one, guessed = model.problem(backend, batch, loss), guessed_entries(batch, model)
+    needing = (
+        one.population.used(loss.head) & (one.limits.low < one.limits.high) & (one.limits.precisions == 0)
+    )
+    enough = weights.observations[:count] >= max(len(np.unique(one.population.as_written()[1][needing])), 1)
+    enough[list(refusals)] = False
+    waves = []
+    for places in in_parts(np.flatnonzero(enough), _WORDS // (len(guessed) + 1) ** 2):
+        held_out = None
+        if validated is not None:
+            held_out = np.where(weights.observations[places + count] > 0, places + count, NO_SET)
+        groups = _on_groups(one, places, None if starts is None else starts[places])
+        task = FitTask(groups, np.tile(guessed, len(places)), held_out, places.tolist(), True)
+        measured, found = finish_fits(task, fit_all(task, options, stop), options, refusals)
+        if len(measured):
+            errors = _errors(groups.take(measured, found.fitted.thetas)) if grouping.standard_errors else None
+            waves.append((found, errors))
+    return GroupFits(batch.trees[0], len(guessed), weights.observations[:count], waves, refusals)
 
-    def fit(self, backend: Backend, plan: Plan) -> GroupFits:
-        backend, later = self._options.backends(backend, plan.stop)
-        batch, count = self._batch, len(self._grouping.labels)
-        rows, held_out = batch.split
-        sets = self._sets(backend, rows)
-        if held_out is not None:
-            sets = sets.followed_by(self._sets(backend, held_out))
-        weights, faults = weigh(backend, sets, self._loss)
-        refusals = {at % count: fault for at, fault in faults.items() if weights.observations[at]}
-        model = Population(batch.trees, batch.thetas, sets, np.zeros(1, np.int64))
-        one = FitProblem.of(Wave([0], model, weights).problem(backend, batch, self._loss), plan.method)
-        size = len(one.roles)
-        needing = (one.roles != HELD) & (one.limits.precisions == 0)
-        enough = weights.observations[:count] >= max(len(np.unique(model.as_written()[1][needing])), 1)
-        enough[list(refusals)] = False
-        groups = np.flatnonzero(enough)
-        step = max(_WORDS // (size + 1) ** 2, 1)
-        waves = []
-        for places in np.split(groups, range(step, len(groups), step)) if len(groups) else ():
-            problem = self._on_groups(one, places)
-            if self._options.scale:
-                problem = problem.at(best_scaled(replace(problem, backend=later)))
-            fitted = self._fitted(problem, plan)
-            if len(late := places[fitted.stops == protocol.UNMEASURED]):
-                refusals |= dict.fromkeys(late.tolist(), DeadlineExceeded(TOO_LATE))
-                kept = np.flatnonzero(fitted.stops != protocol.UNMEASURED)
-                problem, fitted, places = problem.take(kept), fitted.take(kept), places[kept]
-            if len(places):
-                validated = None
-                if held_out is not None:
-                    validated = np.where(weights.observations[places + count] > 0, places + count, NO_SET)
-                problem = replace(problem, backend=later)
-                found = with_extras(problem, validated, self._options, fitted, places.tolist())
-                waves.append((found, self._errors(problem.at(found.population.thetas))))
-        return GroupFits(batch.trees[0], size, weights.observations[:count], waves, refusals)
 
-    def _on_groups(self, one: FitProblem, places: Ints) -> FitProblem:
-        """The item on each of these groups' rows, at their starts."""
-        theta, count = one.thetas.values, len(places)
-        thetas = np.tile(theta, (count, 1))
-        if self._own is not None:
-            given = self._own[places]
-            np.copyto(thetas[:, : given.shape[1]], given, where=~np.isnan(given))
-        groups = Population(
-            Repeated(self._batch.trees, count), Ragged.of_rows(thetas), one.population.rows, places
-        )
-        problem = one.rearranged(groups, one.weights, np.tile(np.arange(len(theta)), (count, 1)))
-        if self._own is not None:
-            # A fixed entry keeps each group's own start.
-            problem = problem.holding((one.limits.low == one.limits.high) & (one.limits.low == theta))
-        return problem.with_restarts(self._options.restarts_for(bool(self._batch.guessed)))
+def _on_groups(one: Problem, places: Ints, starts: Floats | None) -> Problem:
+    """The item on each of these groups' rows, at the entries of their `starts` that are not NaN."""
+    theta = one.thetas.values
+    thetas = np.tile(theta, (len(places), 1))
+    if starts is not None:
+        np.copyto(thetas[:, : starts.shape[1]], starts, where=~np.isnan(starts))
+    groups = one.copies(thetas)
+    groups.population.row_set = places
+    # A fixed entry keeps each group's own start.
+    fixed = (one.limits.low == one.limits.high) & (one.limits.low == theta)
+    for bounds in groups.limits[:2]:
+        bounds.reshape(thetas.shape)[:, fixed] = thetas[:, fixed]
+    return groups
 
-    def _fitted(self, problem: FitProblem, plan: Plan) -> Fitted:
-        labelled, guessed = problem.population.labelled, guessed_entries(self._batch, 0)
-        if not plan.rounds:
-            return solve(problem, plan) if labelled else fit_each(problem, plan)
-        if labelled:
-            return Fitted.joined([search_labelled(group, guessed, plan) for group in problem.each()])
-        return search_each(problem, guessed, plan, self._options.search == "global")
 
-    def _errors(self, problem: Problem) -> Errors | None:
-        if not self._grouping.standard_errors:
-            return None
-        found = covariances(problem, uses_sandwich(self._loss, False))
-        return Errors(np.sqrt(found.variances), goodness_of_fit(problem, found.ranks))
+def _errors(problem: Problem) -> Errors:
+    found = covariances(problem, uses_sandwich(problem.loss, False))
+    return Errors(np.sqrt(found.variances), goodness_of_fit(problem, found.ranks))

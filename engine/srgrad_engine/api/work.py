@@ -81,7 +81,7 @@ def work_of(
         sizes = written_sizes(batch)
         entries = sum([size**2 for size in sizes])
         seconds += passes * cost.matrix_seconds(entries, max(sizes, default=0), longest)
-        words += 8 * entries + 800 * (sum(sizes) + len(sizes))
+        words += sum(map(cost.fit_words, sizes))
     memory = cost.peak_bytes(at_once, longest if batch.cells else 0, numbers, words)
     return Work(seconds + cost.handling_seconds(listed, numbers), memory, numbers, rows, batch.refusals, run)
 

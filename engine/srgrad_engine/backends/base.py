@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, Records
+from srgrad_engine.arrays import Floats, Ints, Ragged, Records
 from srgrad_engine.compiler import pipeline
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.schema import Schema
@@ -13,6 +13,7 @@ from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.losses.loss import Head
 from srgrad_engine.native.jit import structure
+from srgrad_engine.optimizers.side_by_side import GIVEN_UP
 from srgrad_engine.optimizers.states import FitStates, Settings
 from srgrad_engine.population import Population
 
@@ -37,14 +38,14 @@ EXTENT = structure(weight=np.float64, observations=np.int64, row=np.int64, value
 class Query(NamedTuple):
     """What to compute for every item: a head, which of the compiler's derivatives of it, and a mode.
 
-    If the items are the `cells` of one model, an answer's last bits may depend on the others. With `float32`,
-    a back end may compute each row's outputs in that precision.
+    With `by_cell`, an item that has parameters for each label gets its cells' answers end to end, and not
+    their combination. With `float32`, a back end may compute each row's outputs in that precision.
     """
 
     head: Head
     derivatives: int
     mode: int
-    cells: bool = False
+    by_cell: bool = False
     float32: bool = False
 
     def widths(self, population: Population, schema: Schema) -> Ints:
@@ -69,20 +70,20 @@ class Query(NamedTuple):
 
 
 class Descents(NamedTuple):
-    """A row of `thetas` for each item: its optimum if it `settled` in so many `steps`, else its start."""
+    """Fits of one tree, with a row of `thetas` for each. One whose stop is GIVEN_UP is still at its start."""
 
     thetas: Floats
     steps: Ints
-    settled: Flags
+    evaluations: Ints
+    stops: Ints
 
     @classmethod
     def none(cls, population: Population) -> "Descents":
+        """With every fit given up."""
         count = len(population)
-        return cls(
-            population.thetas.values.reshape(count, -1).copy(),
-            np.zeros(count, np.int64),
-            np.zeros(count, np.bool_),
-        )
+        thetas = population.thetas.values.reshape(count, -1).copy()
+        steps, evaluations = np.zeros((2, count), np.int64)
+        return cls(thetas, steps, evaluations, np.full(count, GIVEN_UP))
 
 
 class Backend(Protocol):
@@ -124,9 +125,9 @@ class Backend(Protocol):
         """Each item's answer on its own rows."""
 
     def descend(
-        self, population: Population, query: Query, box: Floats, free: Flags, settings: Settings
+        self, population: Population, query: Query, box: Floats, roles: Floats, settings: Settings
     ) -> Descents:
-        """A short cut for easy least-squares fits of one repeated tree, which may settle none of them.
+        """Fit one repeated tree side by side, as far as the back end can. It may give up any of the fits.
 
         The query is for the products of the residuals. `box` has a row of lower and one of upper bounds.
         """

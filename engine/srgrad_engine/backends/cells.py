@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.arrays import Floats, Ints, Ragged
+from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.rows import RowSets
+from srgrad_engine.linalg.bordered import Sparsity
 from srgrad_engine.lru import Lru
 from srgrad_engine.population import Population, Repeated
 
@@ -73,3 +74,58 @@ def cells_and_entries(backend: Backend, population: Population, item: int, size:
     assert spread is not None
     cells = cells_of(backend, population.rows[population.row_set[item]], list(spread.label_counts))
     return cells, spread.entries(size - spread.extra, cells.codes)
+
+
+def alike_items(population: Population) -> list[Ints]:
+    """Sort the items into those that have the same cells and entries. All without labels are of one kind."""
+    if len(population) == 1:
+        return [np.zeros(1, np.int64)]
+    alike: dict[Hashable, list[int]] = {}
+    kinds = zip(
+        population.trees, population.thetas.lengths.tolist(), population.row_set.tolist(), strict=True
+    )
+    for item, (tree, length, row_set) in enumerate(kinds):
+        alike.setdefault(tree.spread and (tree.spread, length, row_set), []).append(item)
+    return list(map(np.array, alike.values()))
+
+
+class Blocks(NamedTuple):
+    """One item's cells, and its parameters as a block for each label of its largest category and a border.
+
+    `entries` has a row for each cell, and `labels` its label. `in_block` marks the parameters, as written,
+    of that category, and `members` has a row of their entries for each label.
+    """
+
+    cells: Cells
+    entries: Ints
+    labels: Ints
+    in_block: Flags
+    members: Ints
+
+    @classmethod
+    def of(cls, backend: Backend, population: Population, item: int = 0) -> "Blocks":
+        cells, entries = cells_and_entries(backend, population, item, len(population.thetas[item]))
+        spread = population.trees[item].spread
+        assert spread is not None
+        category, count = next(iter(spread.label_counts.items()))
+        in_block, labels = np.zeros(entries.shape[1], np.bool_), cells.codes[category]
+        in_block[: len(spread.categories)] = np.array(spread.categories) == category
+        return cls(
+            cells, entries, labels, in_block, entries[0, in_block] - labels[0] + np.arange(count)[:, None]
+        )
+
+    def sparsity(self, first: Flags) -> Sparsity:
+        """`first` marks the entries of theta to eliminate first, in each block and in the border.
+
+        Otherwise the border goes from the entries with the fewest rows to those with the most. A redundant
+        direction then shows at an entry that has a large share in it.
+        """
+        rows = np.bincount(
+            self.entries.ravel(), self.cells.rows.counts.repeat(len(self.in_block)), len(first)
+        )
+        rows[self.members] = -1
+        members = self.members[:, np.argsort(~first[self.members].any(axis=0), kind="stable")]
+        border = np.flatnonzero(rows >= 0)
+        return Sparsity.of(
+            self.entries, self.labels, members, border[np.lexsort((rows[border], ~first[border]))]
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import mul
+from typing import Any
 
 from srgrad_engine.backends.base import WAVE_WORDS
 from srgrad_engine.compiler.tree import COST, NODE_BYTES, POSTFIX, Tree
@@ -71,3 +72,8 @@ def peak_bytes(listed_rows: int, sorted_rows: int, numbers: int, wave_words: int
 def handling_seconds(listed_rows: int, numbers: int) -> float:
     """For listing chosen rows, and for writing the numbers of a reply."""
     return listed_rows * _SECONDS_A_LISTED_ROW + numbers * _SECONDS_A_NUMBER
+
+
+def fit_words(size: Any) -> Any:
+    """At most how many floats a dense fit of so many parameters holds, or each of an array of such."""
+    return (size + 1) * (8 * size + 850)

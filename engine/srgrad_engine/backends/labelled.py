@@ -1,25 +1,28 @@
 """The back end for models with parameters for each label. It runs them cell by cell on another back end."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, Records, runs
+from srgrad_engine.arrays import Floats, Ints, Ragged, Records, runs
 from srgrad_engine.backends.base import GRAM, QR, STORE, Backend, Descents, Query
-from srgrad_engine.backends.cells import Cells, cells_and_entries
-from srgrad_engine.backends.cpu.products import triangulate
+from srgrad_engine.backends.cells import Cells, alike_items, cells_and_entries
 from srgrad_engine.backends.lockstep import fit_in_lockstep
 from srgrad_engine.compiler.pipeline import ALONG_DIRECTION, BY_THETA, CURVATURES
+from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.schema import Schema
-from srgrad_engine.data.table import Table, padded_length
+from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
+from srgrad_engine.linalg.householder import triangulate
 from srgrad_engine.optimizers.states import FitStates, Settings
 from srgrad_engine.population import Population
+from srgrad_engine.vector.lanes import LANES
 
 # What the cells of one call may hold, in floats, unless one item's need more.
 _WORDS = 1 << 20
+_MANY_CELLS = 256
 
 
 @dataclass(slots=True)
@@ -61,9 +64,9 @@ class LabelledBackend:
         return self.inner.label_codes(rows, category)
 
     def descend(
-        self, population: Population, query: Query, box: Floats, free: Flags, settings: Settings
+        self, population: Population, query: Query, box: Floats, roles: Floats, settings: Settings
     ) -> Descents:
-        return self.inner.descend(population, query, box, free, settings)
+        return self.inner.descend(population, query, box, roles, settings)
 
     def fit(
         self, population: Population, queries: Mapping[int, Query], fits: FitStates, stop: Deadline
@@ -73,29 +76,27 @@ class LabelledBackend:
         return self.inner.fit(population, queries, fits, stop)
 
     def reduce(self, population: Population, query: Query) -> Ragged:
+        plain = query._replace(by_cell=False)
         if not population.labelled:
-            return self.inner.reduce(population, query)
-        answers = Ragged.zeros(query.lengths(population, query.widths(population, self.schema)))
-        alike: dict[Hashable, list[int]] = {}
-        kinds = zip(
-            population.trees, population.thetas.lengths.tolist(), population.row_set.tolist(), strict=True
-        )
-        for item, (tree, length, row_set) in enumerate(kinds):
-            alike.setdefault(tree.spread and (tree.spread, length, row_set), []).append(item)
-        for kind, items in alike.items():
-            some = population.take(np.array(items))
-            found = self._reduce_alike(some, query) if kind else self.inner.reduce(some, query).values
-            answers.values[answers.places(np.array(items))] = found
-        return answers
+            return self.inner.reduce(population, plain)
+        kinds = alike_items(population)
+        parts = [population.take(items) if len(kinds) > 1 else population for items in kinds]
+        found = [
+            self._reduce_alike(some, query) if some.labelled else self.inner.reduce(some, plain)
+            for some in parts
+        ]
+        return Ragged.joined(found).take(np.argsort(np.concatenate(kinds))) if len(kinds) > 1 else found[0]
 
     @np.errstate(all="ignore")
-    def _reduce_alike(self, population: Population, query: Query) -> Floats:
-        """Items with the same cells, and the same places in their thetas."""
+    def _reduce_alike(self, population: Population, query: Query) -> Ragged:
+        """Answer for items with the same cells, and the same places in their thetas."""
         thetas = population.thetas.values.reshape(len(population), -1)
         doubled = query.derivatives == ALONG_DIRECTION
         size = thetas.shape[1] // (1 + doubled)
         width = int(query.widths(population, self.schema)[0])
         cells, entries = cells_and_entries(self.inner, population, 0, size)
+        if query.by_cell:
+            return self._reduce_by_cell(cells, population.trees, thetas[:, entries], query)
         twice = np.hstack([entries, size + entries])
         value = np.tile(np.arange(width - query.head.values, width), (len(entries), 1))
         # For each cell, which of the item's outputs each of its own is.
@@ -111,15 +112,25 @@ class LabelledBackend:
                 population.trees[some], thetas[some][:, twice if doubled else entries]
             )
             found = self.inner.reduce(on_cells, query).values.reshape(len(thetas[some]), -1)
-            answers.append(_combined(query.mode, found, outputs, width, cells).reshape(-1))
-        return np.concatenate(answers)
+            answers.append(_combined(query.mode, found, outputs, width, cells).reshape(len(found), -1))
+        return Ragged.of_rows(np.concatenate(answers))
+
+    def _reduce_by_cell(self, cells: Cells, trees: Sequence[Tree], thetas: Floats, query: Query) -> Ragged:
+        """Few cells are answered for all the trees at once, and many for one tree at a time, side by side."""
+        many = len(cells.rows) >= _MANY_CELLS
+        parts = [slice(at, at + 1) for at in range(len(trees))] if many else [slice(None)]
+        query = query._replace(by_cell=many)
+        found = [
+            self.inner.reduce(cells.population(trees[some], thetas[some]), query).values for some in parts
+        ]
+        return Ragged.of_rows(np.concatenate(found).reshape(len(trees), -1))
 
 
 def _combined(mode: int, found: Floats, outputs: Ints, width: int, cells: Cells) -> Floats:
     """From a row of its cells' answers for each item, to a row with the item's own."""
     own = outputs.shape[1]
     if mode == QR:
-        columns = np.zeros((len(found), width, padded_length(outputs.size)))
+        columns = np.zeros((len(found), width, outputs.size + LANES))
         rows = np.arange(outputs.size).reshape(-1, own, 1)
         columns[:, outputs[:, None, :], rows] = found.reshape(len(found), -1, own, own)
         return triangulate(columns, outputs.size)

@@ -7,7 +7,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Ints, Ragged
 from srgrad_engine.backends.base import Backend, Query
-from srgrad_engine.backends.cpu.stepping import tell
+from srgrad_engine.backends.stepping import tell
 from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded
@@ -38,7 +38,7 @@ def fit_in_lockstep(
     questions, closing, in_float32 = (fits.states[name] for name in ("question", "closing", "in_float32"))
     while len(waiting := np.flatnonzero(questions != FINISHED)):
         asked = questions[waiting]
-        float32 = in_float32[waiting] & (asked != VALUE) & (asked != TRIANGLE)
+        float32 = in_float32[waiting] & (asked != VALUE) & (asked < TRIANGLE)
         kinds = 4 * asked + 2 * float32 + closing[waiting]
         chosen = np.flatnonzero(kinds == np.bincount(kinds).argmax())
         items, question = waiting[chosen], int(asked[chosen[0]])

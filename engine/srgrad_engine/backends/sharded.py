@@ -7,10 +7,10 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, Records
+from srgrad_engine.arrays import Floats, Ints, Ragged, Records
 from srgrad_engine.backends.base import EXTENT, STORE, WAVE_WORDS, Backend, Descents, Query
+from srgrad_engine.backends.combining import combine_parts
 from srgrad_engine.backends.cpu.backend import CpuBackend
-from srgrad_engine.backends.cpu.batch import combine_parts
 from srgrad_engine.backends.lockstep import fit_in_lockstep
 from srgrad_engine.data.rows import RowSets, ShardRows, as_index, split
 from srgrad_engine.data.schema import Schema
@@ -99,7 +99,7 @@ class ShardedBackend:
         return answers
 
     def descend(
-        self, population: Population, query: Query, box: Floats, free: Flags, settings: Settings
+        self, population: Population, query: Query, box: Floats, roles: Floats, settings: Settings
     ) -> Descents:
         return Descents.none(population)
 

@@ -4,50 +4,67 @@ from contextlib import suppress
 
 import numpy as np
 
-from srgrad_engine.arrays import Ragged
-from srgrad_engine.backends.base import GRAM, QR, SUM, Descents, Query
+from srgrad_engine.arrays import Ints, Ragged
+from srgrad_engine.backends.base import GRAM, QR, SUM, Query
+from srgrad_engine.backends.cells import Blocks, alike_items
 from srgrad_engine.compiler.pipeline import BY_THETA, VALUE_ONLY
 from srgrad_engine.errors import DeadlineExceeded
-from srgrad_engine.evaluation.evaluate import evaluate
 from srgrad_engine.fitting.plan import Plan
 from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.fitting.results import Fitted
+from srgrad_engine.linalg.bordered import Sparsity
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.optimizers import protocol
-from srgrad_engine.optimizers.roles import HELD
-from srgrad_engine.optimizers.states import FitStates, memory_lengths
-from srgrad_engine.problem import Problem
-
-# What the optimizers of one wave may hold, in floats.
-_WORDS = 1 << 22
+from srgrad_engine.optimizers.roles import HELD, LINEAR
+from srgrad_engine.optimizers.states import FitStates
 
 
-def _queries(method: int, loss: Loss, sampled: bool) -> dict[int, Query]:
+def _queries(method: int, loss: Loss, sampled: bool, labelled: bool) -> dict[int, Query]:
+    """The query that answers each question that the method may ask."""
     queries = {protocol.VALUE: Query(loss.head, VALUE_ONLY, SUM)}
     residual = loss.residual or loss.stand_in.residual
     assert residual is not None
-    if method == protocol.LM:
-        queries[protocol.PRODUCTS] = Query(residual, BY_THETA, GRAM)
-    else:
+    if method != protocol.LM:
         queries[protocol.GRADIENT] = Query(loss.head, BY_THETA, SUM)
+    if method == protocol.LM or (method == protocol.LBFGS and labelled):
+        queries[protocol.PRODUCTS] = Query(residual, BY_THETA, GRAM, labelled)
+    if method == protocol.LBFGS and labelled and loss.root:
+        queries[protocol.REWEIGHTED] = Query(loss.root, BY_THETA, GRAM, labelled)
     if method != protocol.ADAM:
-        queries[protocol.TRIANGLE] = Query(residual, BY_THETA, QR)
+        queries[protocol.TRIANGLE] = Query(residual, BY_THETA, QR, labelled)
     elif sampled:
         queries[protocol.SAMPLE_GRADIENT] = queries[protocol.GRADIENT]
     return queries
 
 
+def _sparsities(problem: FitProblem) -> list[tuple[Sparsity, Ints]]:
+    """The sparsity of each kind of item that has parameters for each label, with those items."""
+    found, roles = [], Ragged(problem.roles, problem.thetas.offsets)
+    for items in alike_items(problem.population):
+        blocks = Blocks.of(problem.backend, problem.population, items[0])
+        by_roles: dict[bytes, list[int]] = {}
+        for item in items.tolist():
+            by_roles.setdefault(roles[item].tobytes(), []).append(item)
+        found += [(blocks.sparsity(roles[some[0]] == LINEAR), np.array(some)) for some in by_roles.values()]
+    return found
+
+
 def fit(problem: FitProblem, plan: Plan) -> Fitted:
-    """Fit each item from its start. One whose loss is unknown at the back end's deadline is UNMEASURED."""
+    """Run the method from each item's start. Either all the items have parameters for each label, or none.
+
+    An item whose loss is unknown at the back end's deadline is UNMEASURED.
+    """
     (method, settings, stop, _), loss, limits = plan, problem.loss, problem.limits
-    rows = problem.population.row_counts
-    fits = FitStates(
-        method, settings, loss.formula, problem.thetas, limits, problem.roles, rows, problem.total_weights
-    )
+    rows, labelled = problem.population.row_counts, problem.population.labelled
+    sparsities = _sparsities(problem) if labelled and method != protocol.ADAM else []
+    fits = FitStates(method, settings, loss.formula, problem.thetas, limits, problem.roles, sparsities)
     states = fits.states
+    states["rows"], states["weight"] = rows, problem.total_weights
     states["restarts"], states["rank"] = problem.restarts, problem.ranks
+    if sparsities and loss.root:
+        states["reweighted"] = protocol.has_many_labels(states["size"], states["system"]["blocks"])
     with suppress(DeadlineExceeded):
-        queries = _queries(method, loss, settings.batch_size < rows.max())
+        queries = _queries(method, loss, settings.batch_size < rows.max(), labelled)
         problem.backend.fit(problem.population, queries, fits, stop)
     thetas, warnings = fits.vectors("best"), fits.vectors("best_warnings")
     cut_short = np.where(states["evaluations"] > 0, protocol.DEADLINE, protocol.UNMEASURED)
@@ -56,36 +73,3 @@ def fit(problem: FitProblem, plan: Plan) -> Fitted:
     warnings.values[on_a_bound & (problem.roles != HELD)] = protocol.AT_BOUND
     counts = states["iterations"], states["evaluations"]
     return Fitted(thetas, warnings, states["loss"], *counts, stops, states["rank"])
-
-
-def fit_each(problem: FitProblem, plan: Plan) -> Fitted:
-    """As `fit`, for any number of items with one tree, and the same bounds on the entries that are free.
-
-    Small least-squares fits are tried side by side first, and those that give trouble get the full method.
-    """
-    problem = problem.clipped()
-    population, size = problem.population, len(problem.thetas[0])
-    free, quick = problem.roles[:size] != HELD, Descents.none(population)
-    if plan.method == protocol.LM and not (
-        problem.restarts.any() or problem.has_priors or population.labelled
-    ):
-        assert problem.loss.residual is not None
-        query = Query(problem.loss.residual, BY_THETA, GRAM)
-        box = np.array([problem.limits.low[:size], problem.limits.high[:size]])
-        with suppress(DeadlineExceeded):
-            quick = problem.backend.until(plan.stop).descend(population, query, box, free, plan.settings)
-    count, thetas = problem.count, Ragged.of_rows(quick.thetas)
-    stops, ranks = np.full(count, protocol.CONVERGED), np.full(count, free.sum())
-    fitted = Fitted(
-        thetas, Ragged.zeros(thetas.lengths), np.empty(count), quick.steps, quick.steps + 2, stops, ranks
-    )
-    settled, rest = np.flatnonzero(quick.settled), np.flatnonzero(~quick.settled)
-    if len(settled):
-        ends = population.at(thetas).take(settled)
-        fitted.losses[settled] = evaluate(
-            Problem.unlimited(problem.backend, ends, problem.loss, problem.weights)
-        ).losses
-    step = max(_WORDS // max(memory_lengths(plan.method, np.array([size]))[0], 100), 1)
-    for items in np.split(rest, range(step, len(rest), step)) if len(rest) else ():
-        fitted.put(items, fit(problem.take(items), plan))
-    return fitted

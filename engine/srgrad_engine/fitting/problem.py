@@ -20,22 +20,24 @@ class FitProblem(Problem):
     """A problem whose thetas are the starts of fits. `roles` are laid out as the thetas are.
 
     `restarts` and `ranks` are by item. A rank is the most parameters that an earlier fit has told apart.
+    Items are `alike` if they are one model on many sets of rows, and may share their work.
     """
 
     roles: Floats
     restarts: Ints
     ranks: Ints
+    alike: bool
 
     @classmethod
     def of(cls, problem: Problem, method: int, alike: bool = False) -> Self:
-        """For this method, without restarts. Items are `alike` if they have the same tree and limits."""
+        """For this method, without restarts. Items that are `alike` must have the same limits."""
         first = problem.take(np.zeros(1, np.int64)) if alike else problem
         roles = _roles(first.population, problem.loss, *first.limits[:2], method)
         if alike:
             roles = np.tile(roles, problem.count)
         restarts, ranks = np.zeros((2, problem.count), np.int64)
         parts = problem.backend, problem.population, problem.loss, problem.weights, problem.limits
-        return cls(*parts, roles, restarts, ranks)
+        return cls(*parts, roles, restarts, ranks, alike)
 
     @property
     def is_linear(self) -> bool:
@@ -57,10 +59,10 @@ class FitProblem(Problem):
         )
 
     def rearranged(self, population: Population, weights: Weights, entries: Ints) -> Self:
-        """Other items, each of which has the limits and roles of one row of these entries."""
+        """Other items, which are alike. Each has the limits and roles of one row of these entries."""
         restarts, ranks = np.zeros((2, len(entries)), np.int64)
         limits, roles = self.limits.take(entries.ravel()), self.roles[entries.ravel()]
-        return type(self)(self.backend, population, self.loss, weights, limits, roles, restarts, ranks)
+        return type(self)(self.backend, population, self.loss, weights, limits, roles, restarts, ranks, True)
 
     def holding(self, held: Flags) -> Self:
         """For items of one size, with the parameters that `held` marks fixed at their thetas."""

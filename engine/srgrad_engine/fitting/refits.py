@@ -1,6 +1,5 @@
 """Fits from starts that are near their optima, as intervals and bands need them."""
 
-from srgrad_engine.fitting.local import fit_each
 from srgrad_engine.fitting.plan import Plan, method_for
 from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.fitting.results import Fitted
@@ -17,7 +16,6 @@ def refit(problem: Problem, alike: bool = False) -> Fitted:
     """Fit each item from its theta. Items are `alike` if they have the same tree and limits."""
     method = method_for(problem.loss, "auto", problem.has_priors)
     settings = _SETTINGS if problem.loss.residual else _SETTINGS._replace(max_iterations=1000)
-    run = fit_each if alike and not problem.population.labelled else solve
-    found = run(FitProblem.of(problem, method, alike), Plan(method, settings, problem.backend.deadline))
+    found = solve(FitProblem.of(problem, method, alike), Plan(method, settings, problem.backend.deadline))
     problem.backend.deadline.check()
     return found

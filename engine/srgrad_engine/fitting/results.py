@@ -49,6 +49,16 @@ class Fitted(NamedTuple):
         """For each fit, whether the deadline ended it or kept it from beginning."""
         return np.isin(self.stops, (protocol.DEADLINE, protocol.UNMEASURED))
 
+    def warn_of(self, *codes: int) -> Flags:
+        """For each fit, whether any parameter has one of these warnings."""
+        return np.bincount(self.warnings.owners, np.isin(self.warnings.values, codes), len(self.losses)) > 0
+
+    @property
+    def sound(self) -> Flags:
+        """For each fit, whether it has converged, with no warning but of a bound."""
+        doubted = self.warn_of(protocol.PLATEAU, protocol.DIVERGING, protocol.UNDETERMINED)
+        return np.isin(self.stops, protocol.CONVERGED) & ~doubted
+
     def best(self) -> "Fitted":
         """The first fit with the least loss, but for rounding, with the evaluations of all."""
         measured = self.stops != protocol.UNMEASURED

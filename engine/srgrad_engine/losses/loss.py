@@ -123,11 +123,18 @@ class Loss:
         """Whether it is a negative log-likelihood, if only at the best variance."""
         return self.formula.likelihood or self.formula.reduction == PROFILE
 
-    def root(self, usual: float) -> Head:
-        """The root of a row's term, of `usual` size. Its Jacobian is that of reweighted least squares."""
-        least = 10.0 ** np.round(np.log10(max(usual, 1e-200)) - 10)
-        rest = [(CODES["abs"], 0), (CONST, least), (CODES["add"], 0), (CODES["sqrt"], 0)]
-        return Head(np.concatenate([self.head.tape, rest]))
+    @cached_property
+    def root(self) -> Head | None:
+        """Of a robust loss, the root of a row's term, whose Jacobian is that of reweighted least squares.
+
+        A little of the term at a prediction of 0 is added, which bounds the weight of a row that is met.
+        """
+        if self.residual or self.formula.likelihood or (self._custom and not self.formula.kinks):
+            return None
+        tape, size, add = self.head.tape, (CODES["abs"], 0), (CODES["add"], 0)
+        at_zero = np.where(tape[:, :1] == HOLE, (CONST, 0), tape)
+        rest = [size, (CONST, 1e-11), (CODES["mul"], 0), add, (CONST, 1e-200), add, (CODES["sqrt"], 0)]
+        return Head(np.concatenate([tape, [size], at_zero, rest]))
 
     @cached_property
     def as_a_sum(self) -> "Loss":

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
 from srgrad_engine.arrays import Floats, Ints
-from srgrad_engine.native.jit import inner, inner_on_views, intrinsic
+from srgrad_engine.native.jit import inlined, inner, inner_on_views, intrinsic
 
 
 @intrinsic
@@ -29,6 +29,12 @@ def _view(_: Any, array: Any, start: Any, shape: Any, dtype: Any) -> Any:
     return kind(array, types.int64, types.UniTuple(types.int64, len(shape)), dtype), emit
 
 
+@intrinsic
+def keep_alive(_: Any, value: Any) -> Any:
+    """A use of an array that does nothing, placed after the last use of its address or of a view."""
+    return types.none(value), lambda context, builder, signature, arguments: context.get_dummy_value()
+
+
 @inner
 def vector_in(memory: Floats, start: int, length: int) -> Floats:
     """A view that does not keep `memory` alive and checks no bounds, as are the next two."""
@@ -43,13 +49,13 @@ def matrix_in(memory: Floats, start: int, rows: int, columns: int) -> Floats:
 
 
 @inner
-def ints_in(memory: Floats, start: int, length: int) -> Ints:
+def ints_in(memory: Floats | Ints, start: int, length: int) -> Ints:
     view: Ints = _view(memory, start, (length,), np.int64)
     return view
 
 
 @inner_on_views
-def copy_into(target: Floats, source: Floats) -> None:
+def copy_into(target: Any, source: Any) -> None:
     """`target[:] = source[:len(target)]`, which costs numba seconds to compile."""
     for index in range(len(target)):
         target[index] = source[index]
@@ -67,3 +73,15 @@ def all_finite(values: Floats) -> bool:
     for index in range(len(values)):
         finite &= bool(np.isfinite(values[index]))
     return finite
+
+
+@inlined
+def unsigned(index: Any) -> Any:
+    """An index that is known not to be negative, which spares numba a test of its sign at each use."""
+    return np.uint64(index)
+
+
+@inlined
+def upwards(first: int, stop: int) -> Any:
+    """A range of `unsigned` indices."""
+    return range(np.uint64(first), np.uint64(stop))

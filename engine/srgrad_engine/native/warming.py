@@ -13,14 +13,14 @@ from srgrad_engine.native.cache import cache_folder, source_digest
 
 # Importing a module compiles its kernels. Each list goes to one process, and they take about as long.
 _GROUPS = (
-    ("backends.cpu.stepping", "uncertainty.bases", "uncertainty.description_length"),
+    ("backends.stepping", "uncertainty.bases", "uncertainty.bordered", "uncertainty.description_length"),
     (
         "backends.cpu.programs",
         "backends.cpu.batch",
         "backends.cpu.driver",
         "backends.cpu.extent",
         "backends.cpu.side_by_side",
-        "backends.cpu.products",
+        "linalg.householder",
         "optimizers.roles",
         "parsing.parse",
     ),

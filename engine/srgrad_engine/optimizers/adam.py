@@ -5,7 +5,7 @@ The fit's `theta` is the checkpoint with the least loss on all rows, and its `po
 
 import numpy as np
 
-from srgrad_engine.arrays import Floats, Ints, Record
+from srgrad_engine.arrays import Floats, Record
 from srgrad_engine.native.jit import inner_on_views, structure
 from srgrad_engine.native.views import all_finite, copy_into, fill, vector_in
 from srgrad_engine.optimizers.protocol import (
@@ -31,9 +31,10 @@ _BETA1, _BETA2 = 0.9, 0.999
 _CHECKPOINTS = 10
 
 
-def adam_workspace(sizes: Ints) -> Ints:
-    """The point before the last step, and the running mean and mean square of the gradient."""
-    return 3 * sizes
+@inner_on_views
+def adam_workspace(fit: Record) -> int:
+    """The number of floats for the point before the last step, and the gradient's two running moments."""
+    return int(3 * fit.size)
 
 
 @inner_on_views

@@ -1,24 +1,23 @@
 """What the Jacobian at the end of a fit says against trusting it, parameter by parameter."""
 
-from typing import Any
-
 from srgrad_engine.arrays import Floats, Record
+from srgrad_engine.linalg.bordered import find_dependence
+from srgrad_engine.linalg.householder import least_sine
 from srgrad_engine.native.jit import inlined, inner_on_views
 from srgrad_engine.optimizers.linear_model import (
-    RIDGE,
     Model,
-    System,
-    factorise,
+    Scratch,
+    factorise_all,
+    find_slopes,
     has_slope,
-    rounding_of_a_sine,
-    substitute_back,
+    scratch_of,
 )
-from srgrad_engine.optimizers.protocol import DIVERGING, PLATEAU, UNDETERMINED, Vectors
+from srgrad_engine.optimizers.protocol import DIVERGING, PLATEAU, RIDGE, UNDETERMINED, Vectors, vectors_of
 from srgrad_engine.optimizers.roles import HELD, NONLINEAR
 
 # Of the sine of a column's angle to the others: above the first it is clearly its own, and below the second
-# it has all but joined them.
-CLEAR, _FADED = 1e-4, 1e-7
+# it has all but joined them. Below the third, the ridge may be all that keeps it apart.
+_CLEAR, _FADED, _BY_RIDGE = 1e-4, 1e-7, (10 * RIDGE) ** 0.5
 # A parameter is on a plateau if doubling it would change the residuals by less than this share.
 _FLAT = 1e-7
 _RUN_OFF = 1e3
@@ -26,22 +25,32 @@ _DRIFT, _PARTNER = 0.03, 0.01
 
 
 @inlined
-def is_on_a_plateau(theta: Any, role: Any, slope: Any, residual: float, unsettled: bool) -> Any:
-    """Whether a parameter, or each of an array, has no effect. `slope` is the length of its column of J.
+def _is_on_a_plateau(theta: float, role: float, slope: float, residual: float, settled: bool) -> bool:
+    """Whether a parameter has no effect. `slope` is the length of its column of J.
 
-    An optimum near 0 has little effect by its own size too, but a fit does not end `unsettled` there.
+    An optimum near 0 has little effect by its own size too, but a fit that ends there has `settled`.
     """
     least = _FLAT * residual
-    flat = (role == NONLINEAR) & (theta != 0) & (slope * abs(theta) < least)
-    return (role != HELD) & ((slope == 0) | (flat & ((slope < least) | unsettled)))
+    flat = role == NONLINEAR and theta != 0 and slope * abs(theta) < least
+    return role != HELD and (slope == 0 or (flat and (slope < least or not settled)))
 
 
 @inlined
-def note_rank(fit: Record, system: System, count: int) -> None:
-    """Keep the most parameters that any point on the way has told apart, from a factorised system."""
+def is_beyond_doubt(theta: Floats, roles: Floats, norms: Floats, sines: Floats) -> bool:
+    """Whether these parameters are so well determined that `diagnose` would warn of none."""
+    sound = True
+    for index in range(len(sines)):
+        flat = _is_on_a_plateau(theta[index], roles[index], norms[index], norms[-1], True)
+        sound &= bool(sines[index] > _CLEAR) and not flat
+    return sound
+
+
+@inlined
+def note_rank(fit: Record, scratch: Scratch) -> None:
+    """Keep the most parameters that any point on the way has told apart, after `factorise_all`."""
     clear = 0
-    for j in range(count):
-        clear += abs(system.triangle[j, j]) > CLEAR
+    for sine in scratch.sines:
+        clear += sine > _CLEAR
     fit.rank = max(fit.rank, clear)
 
 
@@ -55,54 +64,46 @@ def flag_runaways(fit: Record, vectors: Vectors, growth: float) -> None:
 
 
 @inner_on_views
-def flag_drift(vectors: Vectors, model: Model, landmark: Floats) -> None:
+def flag_drift(fit: Record, memory: Floats, model: Model, landmark: Floats) -> None:
     """Warn of the parameters that have grown since the `landmark`, where the loss all but stopped falling."""
-    theta, moved = vectors.theta, 0.0
-    for row in range(len(theta)):
-        change = 0.0
-        for index in range(row, len(theta)):
-            change += (
-                model.matrix[row, index] * (theta[index] - landmark[index]) if has_slope(model, index) else 0
-            )
-        moved += change**2
-    for index in range(len(theta) if moved > (_DRIFT * model.norms[-1]) ** 2 else 0):
-        effect = (theta[index] - landmark[index]) * model.norms[index]
+    vectors, scratch = vectors_of(fit, memory), scratch_of(fit, memory)
+    theta, change, moved = vectors.theta, scratch.solution, 0.0
+    for index in range(fit.size):
+        change[index] = theta[index] - landmark[index] if has_slope(model, index) else 0.0
+    find_slopes(fit, memory, model, change, scratch.slopes)
+    for index in range(fit.size):
+        moved += change[index] * (scratch.slopes[index] - model.gradient[index]) if change[index] else 0.0
+    for index in range(fit.size if moved > (_DRIFT * model.norms[-1]) ** 2 else 0):
+        effect = change[index] * model.norms[index]
         if abs(theta[index]) > (1 + _DRIFT) * abs(landmark[index]) and effect**2 > _DRIFT**2 * moved:
             vectors.warnings[index] = DIVERGING
 
 
 @inner_on_views
-def _flag_dependent(vectors: Vectors, system: System, column: int, warning: int) -> None:
-    """Give this warning to a column's parameter, and to those of the earlier columns that it is made of."""
-    shares = system.spare[0]
-    substitute_back(system.triangle, 0, column, column, shares)
-    for j in range(column + 1):
-        if j == column or abs(shares[j]) > _PARTNER:
-            vectors.warnings[system.free[j]] = warning
-
-
-@inner_on_views
-def diagnose(fit: Record, vectors: Vectors, model: Model, exact: bool, system: System, settled: bool) -> None:
+def diagnose(fit: Record, memory: Floats, model: Model, settled: bool) -> None:
     """Warn of each parameter that has no effect, and of those along which the Jacobian is singular.
 
     The latter are DIVERGING if its rank fell during the fit, and else UNDETERMINED.
     """
-    theta, kept = vectors.theta, 0
+    vectors, scratch = vectors_of(fit, memory), scratch_of(fit, memory)
+    theta, rank, nonlinear = vectors.theta, 0, False
     for index in range(fit.size):
         role = vectors.roles[index]
-        if is_on_a_plateau(theta[index], role, model.norms[index], model.norms[-1], not settled):
+        if _is_on_a_plateau(theta[index], role, model.norms[index], model.norms[-1], settled):
             vectors.warnings[index] = PLATEAU
         if vectors.warnings[index] or not vectors.low[index] < theta[index] < vectors.high[index]:
-            model.norms[index], kept = 0.0, kept + (role != HELD)
-    first, count = factorise(fit, vectors, model, exact, system)
-    faded, dependent = (
-        (_FADED, rounding_of_a_sine(fit)) if exact else ((10 * RIDGE) ** 0.5, (10 * RIDGE) ** 0.5)
-    )
-    for j in range(count):
-        kept += abs(system.triangle[j, j]) > (faded if settled else CLEAR)
-    diverging = kept < fit.rank and first < count
-    for j in range(count):
-        if abs(system.triangle[j, j]) <= (CLEAR if diverging else dependent):
-            _flag_dependent(vectors, system, j, DIVERGING if diverging else UNDETERMINED)
-    if diverging:
+            model.norms[index], rank = 0.0, rank + (role != HELD)
+    factorise_all(fit, memory, model)
+    faded, dependent = (_FADED, least_sine(fit.rows)) if fit.exact else (_BY_RIDGE, _BY_RIDGE)
+    for index in range(fit.size):
+        if scratch.units[index]:
+            rank += scratch.sines[index] > (faded if settled else _CLEAR)
+            nonlinear |= bool(vectors.roles[index] == NONLINEAR)
+    diverging = rank < fit.rank and nonlinear
+    find_dependence(fit.system, memory, scratch.units, _CLEAR if diverging else dependent, scratch.shares)
+    for index in range(fit.size):
+        if abs(scratch.shares[index]) > _PARTNER:
+            vectors.warnings[index] = DIVERGING if diverging else UNDETERMINED
+    # One label's loss of rank says nothing against the other labels.
+    if diverging and not fit.system.blocks:
         flag_runaways(fit, vectors, _RUN_OFF)

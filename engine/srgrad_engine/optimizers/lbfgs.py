@@ -5,18 +5,32 @@ Overton, 2013). The memory is long, since a model has few parameters and a pass 
 
 Each memory begins from the model's JᵀJ, and the first moves only the linear parameters. A memory can
 mislead, and so can JᵀJ. So it starts afresh, in turn damped and not, until neither lowers the loss.
+
+Under a robust loss, each of many labels has a curvature of its own, which no memory could hold. There the
+memories are a few steps long, and begin from the matrix of reweighted least squares.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.arrays import Floats, Ints, Record
-from srgrad_engine.native.jit import inner_on_views, structure
+from srgrad_engine.arrays import Floats, Record
+from srgrad_engine.linalg.bordered import solve_back, solve_forward
+from srgrad_engine.losses.reduction import MEAN
+from srgrad_engine.native.jit import inlined, inner_on_views, structure
 from srgrad_engine.native.views import all_finite, copy_into, matrix_in, vector_in
 from srgrad_engine.optimizers.diagnosis import diagnose, flag_drift, flag_runaways, note_rank
-from srgrad_engine.optimizers.linear_model import Model, System, factorise, model_in, read_model, system_in
-from srgrad_engine.optimizers.preconditioner import factor_preconditioner, precondition
+from srgrad_engine.optimizers.linear_model import (
+    Model,
+    ask_for_a_model,
+    factorise_all,
+    factorise_damped,
+    has_slope,
+    model_in,
+    model_length,
+    read_model,
+    scratch_of,
+)
 from srgrad_engine.optimizers.protocol import (
     CONVERGED,
     DEADLINE,
@@ -25,7 +39,7 @@ from srgrad_engine.optimizers.protocol import (
     MAX_ITERATIONS,
     NEW,
     NO_PROGRESS,
-    TRIANGLE,
+    REWEIGHTED,
     VALUE,
     Vectors,
     answered_gradient,
@@ -33,6 +47,7 @@ from srgrad_engine.optimizers.protocol import (
     ask,
     blocked,
     clipped,
+    has_many_labels,
     negligible,
     rounding,
     vectors_of,
@@ -43,6 +58,7 @@ LBFGS_STATE = structure(
     # The memory: the pairs taken, the loss where it was begun, and how many memories in a row gave nothing.
     pairs=np.int64,
     first_loss=np.float64,
+    first_step=np.int64,
     idle=np.int64,
     kind=np.int64,
     # What multiplies the preconditioner, and whether its factor is that of the parameters that are now free.
@@ -61,19 +77,20 @@ LBFGS_STATE = structure(
 )
 _AT_THE_START, _MEASURING, _SEARCHING, _LOOKING_AHEAD = range(NEW + 1, NEW + 5)
 # The kinds of memory.
-_LINEAR_ONLY, _DAMPED, _UNDAMPED = range(3)
-_MEMORY = 400
+_LINEAR_ONLY, _DAMPED, _UNDAMPED, _REWEIGHTED = range(4)
+# The memory holds as many pairs of a step and a change of gradient as make so many floats each.
+_REMEMBERED_FLOATS, _FEWEST_PAIRS, _MOST_PAIRS = 1 << 16, 10, 400
 # The rounding of a loss, in units of its last place.
 _NOISE = 64
 _MOST_TRIALS = 60
-_FLAT_STEPS = 10
+_FLAT_STEPS, _REWEIGHTED_STEPS = 10, 3
 # The share of the loss that a memory's first step aims at. A step of the linear parameters alone that gains
 # less ends their memory.
 _FIRST_GAIN = 0.1
 _WEIGHTY_GAIN = 1e-6
 
 
-class _Arrays(NamedTuple):
+class _Workspace(NamedTuple):
     """The workspace. A gradient has the loss after it. `free` is 1 for a parameter that may move, else 0."""
 
     gradient: Floats
@@ -88,18 +105,24 @@ class _Arrays(NamedTuple):
     steps: Floats
     changes: Floats
     model: Model
-    system: System
 
 
-def lbfgs_workspace(sizes: Ints) -> Ints:
-    return (14 + 2 * _MEMORY + 4 * sizes) * (sizes + 1)
+@inlined
+def _most_pairs(fit: Record) -> int:
+    return int(min(max(_REMEMBERED_FLOATS // max(fit.size, 1), _FEWEST_PAIRS), _MOST_PAIRS))
+
+
+@inlined
+def lbfgs_workspace(fit: Record) -> int:
+    """The number of floats that the method needs."""
+    return int((7 + 2 * _most_pairs(fit)) * (fit.size + 1) + model_length(fit))
 
 
 @inner_on_views
-def _arrays_of(fit: Record, memory: Floats) -> _Arrays:
-    at, size, width = fit.workspace, fit.size, fit.size + 1
-    pairs = at + 7 * width + 2 * _MEMORY
-    return _Arrays(
+def _workspace_of(fit: Record, memory: Floats) -> _Workspace:
+    at, size, width, most = fit.workspace, fit.size, fit.size + 1, _most_pairs(fit)
+    pairs = at + 7 * width + 2 * most
+    return _Workspace(
         vector_in(memory, at, width),
         vector_in(memory, at + width, width),
         vector_in(memory, at + 2 * width, size),
@@ -107,13 +130,49 @@ def _arrays_of(fit: Record, memory: Floats) -> _Arrays:
         vector_in(memory, at + 4 * width, size),
         vector_in(memory, at + 5 * width, size),
         vector_in(memory, at + 6 * width, size),
-        vector_in(memory, at + 7 * width, _MEMORY),
-        vector_in(memory, at + 7 * width + _MEMORY, _MEMORY),
-        matrix_in(memory, pairs, _MEMORY, size),
-        matrix_in(memory, pairs + _MEMORY * size, _MEMORY, size),
-        model_in(memory, pairs + 2 * _MEMORY * size, width),
-        system_in(memory, pairs + 2 * _MEMORY * size + width * (width + 2), width),
+        vector_in(memory, at + 7 * width, most),
+        vector_in(memory, at + 7 * width + most, most),
+        matrix_in(memory, pairs, most, size),
+        matrix_in(memory, pairs + most * size, most, size),
+        model_in(fit, memory, pairs + 2 * most * size),
     )
+
+
+@inner_on_views
+def _factorise_preconditioner(fit: Record, memory: Floats, work: _Workspace) -> None:
+    """Factorise the first guess at the Hessian: JᵀJ, which removes the units and offsets of the data.
+
+    A parameter that J says nothing about, as the loss's own, is measured against its size. In a damped
+    memory so is in part each nonlinear one, whose column may mislead far from the optimum.
+    """
+    vectors, scratch, model = vectors_of(fit, memory), scratch_of(fit, memory), work.model
+    residual = model.norms[-1] if has_slope(model, fit.size) else 1.0
+    for index in range(fit.size):
+        known, theta = has_slope(model, index), vectors.theta[index]
+        by_size = residual * np.sqrt(vectors.portions[index] or 1.0) / (abs(theta) or 1.0)
+        work.units[index] = unit = work.free[index] / (model.norms[index] if known else by_size)
+        scratch.units[index], scratch.damping[index] = unit if known else 0.0, 0.0
+        effect = by_size * unit if theta else 0.0
+        if fit.lbfgs.kind == _DAMPED and vectors.roles[index] != LINEAR:
+            scratch.damping[index] = max(0.03, 0.1 * effect) ** 2
+        elif fit.lbfgs.kind == _REWEIGHTED and vectors.roles[index] != LINEAR:
+            scratch.damping[index] = (0.03 * effect) ** 2
+    factorise_damped(fit, memory, model)
+
+
+@inner_on_views
+def _precondition(fit: Record, memory: Floats, units: Floats, vector: Floats) -> float:
+    """Multiply a vector v by the inverse H of the first guess, and return vᵀHv."""
+    scratch = scratch_of(fit, memory)
+    for index in range(fit.size):
+        scratch.solution[index] = vector[index] * scratch.units[index]
+    square = solve_forward(fit.system, memory, scratch.solution)
+    solve_back(fit.system, memory, scratch.solution)
+    for index in range(fit.size):
+        scaled = scratch.solution[index] if scratch.units[index] else vector[index] * units[index]
+        square += 0.0 if scratch.units[index] else scaled**2
+        vector[index] = scaled * units[index]
+    return square
 
 
 @inner_on_views
@@ -131,101 +190,101 @@ def _add(target: Floats, amount: float, source: Floats, free: Floats) -> None:
 
 
 @inner_on_views
-def _two_loops(own: _Arrays, pairs: int, gamma: float) -> None:
+def _two_loops(fit: Record, memory: Floats, work: _Workspace) -> None:
     """Multiply the direction by the inverse Hessian that the preconditioner and the pairs give."""
-    held, vector, free = min(pairs, _MEMORY), own.direction, own.free
+    pairs, gamma = fit.lbfgs.pairs, fit.lbfgs.gamma
+    held, vector, free = min(pairs, len(work.steps)), work.direction, work.free
     for age in range(held):
-        step = own.steps[(pairs - 1 - age) % _MEMORY]
-        change = own.changes[(pairs - 1 - age) % _MEMORY]
-        own.curvatures[age] = _dot(step, change, free)
-        if own.curvatures[age] > 0:
-            own.amounts[age] = _dot(step, vector, free) / own.curvatures[age]
-            _add(vector, -own.amounts[age], change, free)
-    precondition(own.system, own.units, free, vector)
+        step = work.steps[(pairs - 1 - age) % len(work.steps)]
+        change = work.changes[(pairs - 1 - age) % len(work.steps)]
+        work.curvatures[age] = _dot(step, change, free)
+        if work.curvatures[age] > 0:
+            work.amounts[age] = _dot(step, vector, free) / work.curvatures[age]
+            _add(vector, -work.amounts[age], change, free)
+    _precondition(fit, memory, work.units, vector)
     for index in range(len(vector)):
         vector[index] *= gamma
     for age in range(held - 1, -1, -1):
-        step = own.steps[(pairs - 1 - age) % _MEMORY]
-        change = own.changes[(pairs - 1 - age) % _MEMORY]
-        if own.curvatures[age] > 0:
-            _add(vector, own.amounts[age] - _dot(change, vector, free) / own.curvatures[age], step, free)
+        step = work.steps[(pairs - 1 - age) % len(work.steps)]
+        change = work.changes[(pairs - 1 - age) % len(work.steps)]
+        if work.curvatures[age] > 0:
+            _add(vector, work.amounts[age] - _dot(change, vector, free) / work.curvatures[age], step, free)
 
 
 @inner_on_views
-def _choose_direction(fit: Record, vectors: Vectors, own: _Arrays) -> bool:
-    """False if this memory has no more to give."""
-    state = fit.lbfgs
+def _choose_direction(fit: Record, memory: Floats, work: _Workspace) -> bool:
+    """Set the direction of the next line search, and say whether this memory has any to give."""
+    vectors, state = vectors_of(fit, memory), fit.lbfgs
     theta = vectors.theta
-    direction = own.direction
+    direction = work.direction
     tolerance = fit.settings.tolerance
     for index in range(fit.size):
         role = vectors.roles[index]
         movable = role == LINEAR or (role == NONLINEAR and state.kind != _LINEAR_ONLY)
-        free = movable and not blocked(vectors, theta, index, -own.gradient[index])
-        state.factored &= free == own.free[index]
-        own.free[index], direction[index] = free, -own.gradient[index] * free
+        free = movable and not blocked(vectors, theta, index, -work.gradient[index])
+        state.factored &= free == work.free[index]
+        work.free[index], direction[index] = free, -work.gradient[index] * free
     if not state.factored:
-        damped, state.factored = state.kind == _DAMPED, True
-        factor_preconditioner(fit, vectors, own.model, own.free, damped, own.system, own.units)
-    _two_loops(own, state.pairs, state.gamma)
+        state.factored = True
+        _factorise_preconditioner(fit, memory, work)
+    _two_loops(fit, memory, work)
     for index in range(fit.size):
         if blocked(vectors, theta, index, direction[index]):
             direction[index] = 0.0
-    promise, loss = -_dot(own.gradient, direction, own.free), abs(own.gradient[-1])
-    for index in range(fit.size if state.pairs == 0 else 0):
-        direction[index] *= _FIRST_GAIN * (loss or 1.0) / promise
-    settled = promise <= tolerance**2 * loss or (
-        promise <= tolerance * loss and negligible(direction, theta, tolerance)
+    decrease, loss = -_dot(work.gradient, direction, work.free), abs(work.gradient[-1])
+    for index in range(fit.size if state.pairs == 0 and state.kind != _REWEIGHTED else 0):
+        direction[index] *= _FIRST_GAIN * (loss or 1.0) / decrease
+    enough = _FEWEST_PAIRS // 2 if has_many_labels(fit.size, fit.system.blocks) else fit.size
+    settled = decrease <= tolerance**2 * loss or (
+        decrease <= tolerance * loss and negligible(direction, theta, tolerance)
     )
     state.length = 1.0
     state.short = 0.0
     state.long = np.inf
     state.trials = 0
     state.found = False
-    return bool(
-        0 < promise < np.inf and state.flat < _FLAT_STEPS and not (settled and state.pairs > fit.size)
-    )
+    return bool(0 < decrease < np.inf and state.flat < _FLAT_STEPS and not (settled and state.pairs > enough))
 
 
 @inner_on_views
-def _expected_change(vectors: Vectors, own: _Arrays) -> float:
+def _expected_change(vectors: Vectors, work: _Workspace) -> float:
     expected = 0.0
     for index in range(len(vectors.theta)):
-        expected += own.gradient[index] * (vectors.point[index] - vectors.theta[index])
+        expected += work.gradient[index] * (vectors.point[index] - vectors.theta[index])
     return expected
 
 
 @inner_on_views
-def _place_trial(fit: Record, vectors: Vectors, own: _Arrays) -> bool:
+def _place_trial(fit: Record, vectors: Vectors, work: _Workspace) -> bool:
     """Set the point along the direction, projected on the box; false if the search has run out."""
     state = fit.lbfgs
     for index in range(fit.size):
         vectors.point[index] = clipped(
-            vectors, index, vectors.theta[index] + state.length * own.direction[index]
+            vectors, index, vectors.theta[index] + state.length * work.direction[index]
         )
     state.trials += 1
     return bool(
-        state.trials <= _MOST_TRIALS and (state.long == np.inf or _expected_change(vectors, own) != 0)
+        state.trials <= _MOST_TRIALS and (state.long == np.inf or _expected_change(vectors, work) != 0)
     )
 
 
 @inner_on_views
-def _judge_trial(fit: Record, vectors: Vectors, own: _Arrays, gradient: Floats) -> bool:
+def _judge_trial(fit: Record, vectors: Vectors, work: _Workspace, gradient: Floats) -> bool:
     """Keep the trial if its loss is lower, and choose the next length; true if its slope is gentler too."""
     state, before, after = fit.lbfgs, 0.0, 0.0
     for index in range(fit.size):
-        before += own.gradient[index] * own.direction[index]
-        if not blocked(vectors, vectors.point, index, own.direction[index]):
-            after += gradient[index] * own.direction[index]
-    expected = _expected_change(vectors, own)
-    change = gradient[-1] - own.gradient[-1]
+        before += work.gradient[index] * work.direction[index]
+        if not blocked(vectors, vectors.point, index, work.direction[index]):
+            after += gradient[index] * work.direction[index]
+    expected = _expected_change(vectors, work)
+    change = gradient[-1] - work.gradient[-1]
     lower = expected < 0 and change < 1e-4 * expected
     # Where the loss is too flat to tell, its slope still can (Hager and Zhang, 2005).
-    level = abs(change) <= _NOISE * rounding(fit) * abs(own.gradient[-1]) and after <= -0.8 * before
+    level = abs(change) <= _NOISE * rounding(fit) * abs(work.gradient[-1]) and after <= -0.8 * before
     if all_finite(gradient) and all_finite(vectors.point) and (lower or level):
         if lower or after >= 0.9 * before:
-            copy_into(own.found, vectors.point)
-            copy_into(own.found_gradient, gradient)
+            copy_into(work.found, vectors.point)
+            copy_into(work.found_gradient, gradient)
             state.found = True
         if after >= 0.9 * before:
             return True
@@ -243,80 +302,92 @@ def _judge_trial(fit: Record, vectors: Vectors, own: _Arrays, gradient: Floats) 
 
 
 @inner_on_views
-def _take_step(fit: Record, vectors: Vectors, own: _Arrays) -> None:
-    state, loss = fit.lbfgs, own.gradient[-1]
-    step = own.steps[state.pairs % _MEMORY]
-    change = own.changes[state.pairs % _MEMORY]
+def _take_step(fit: Record, memory: Floats, work: _Workspace) -> None:
+    """Move to the best point of the line search, and remember the step."""
+    vectors, state, loss = vectors_of(fit, memory), fit.lbfgs, work.gradient[-1]
+    step = work.steps[state.pairs % len(work.steps)]
+    change = work.changes[state.pairs % len(work.steps)]
     curvature = 0.0
     for index in range(fit.size):
-        step[index] = own.found[index] - vectors.theta[index]
-        change[index] = own.found_gradient[index] - own.gradient[index]
+        step[index] = work.found[index] - vectors.theta[index]
+        change[index] = work.found_gradient[index] - work.gradient[index]
         curvature += step[index] * change[index]
-    copy_into(own.direction, change)
-    gamma = curvature / precondition(own.system, own.units, own.free, own.direction)
+    copy_into(work.direction, change)
+    gamma = curvature / _precondition(fit, memory, work.units, work.direction)
     if 0 < gamma < np.inf:
         # Across a kink the curvature is unbounded, and scaling by it would freeze every other direction.
-        if state.pairs == 0 or not fit.kinks:
+        if (state.pairs == 0 and state.kind != _REWEIGHTED) or not fit.kinks:
             state.gamma = gamma
         state.pairs += 1
-    state.flat = state.flat + 1 if loss - own.found_gradient[-1] <= _NOISE * rounding(fit) * abs(loss) else 0
-    if state.kind == _LINEAR_ONLY and loss - own.found_gradient[-1] < _FIRST_GAIN * abs(loss):
+    state.flat = state.flat + 1 if loss - work.found_gradient[-1] <= _NOISE * rounding(fit) * abs(loss) else 0
+    if state.kind == _LINEAR_ONLY and loss - work.found_gradient[-1] < _FIRST_GAIN * abs(loss):
         state.flat = _FLAT_STEPS
-    copy_into(vectors.theta, own.found)
-    copy_into(own.gradient, own.found_gradient)
+    copy_into(vectors.theta, work.found)
+    copy_into(work.gradient, work.found_gradient)
     fit.steps += 1
-    if not state.landmark_loss - own.gradient[-1] <= _WEIGHTY_GAIN * abs(loss):
-        state.landmark_loss = own.gradient[-1]
-        copy_into(own.landmark, vectors.theta)
+    if not state.landmark_loss - work.gradient[-1] <= _WEIGHTY_GAIN * abs(loss):
+        state.landmark_loss = work.gradient[-1]
+        copy_into(work.landmark, vectors.theta)
 
 
 @inner_on_views
-def _begin_a_memory(fit: Record, vectors: Vectors, own: _Arrays, kind: int) -> int:
+def _begin_a_memory(fit: Record, vectors: Vectors, work: _Workspace, kind: int) -> int:
     state = fit.lbfgs
     state.kind = kind
     state.pairs = 0
     state.flat = 0
-    state.first_loss = own.gradient[-1]
+    state.first_loss, state.first_step = work.gradient[-1], fit.steps
     fit.phase, state.gamma, state.factored = _MEASURING, 1.0, False
     copy_into(vectors.point, vectors.theta)
-    return ask(fit, TRIANGLE)
+    fit.exact = fit.system.can_be_exact and kind != _REWEIGHTED
+    if kind != _REWEIGHTED:
+        return ask_for_a_model(fit)
+    # The terms' Hessian is about twice the roots' products or, across a kink, four times.
+    state.gamma = (fit.weight if fit.reduction == MEAN else 1.0) / (4 if fit.kinks else 2)
+    return ask(fit, REWEIGHTED)
 
 
 @inner_on_views
-def _finish(fit: Record, vectors: Vectors, own: _Arrays) -> int:
-    """Go as far again from the origin, where a loss with no least value is lower still."""
+def _finish(fit: Record, memory: Floats, work: _Workspace) -> int:
+    """Set the warnings. Then look as far again from the origin: a loss with no least value is lower there."""
+    vectors = vectors_of(fit, memory)
     for index in range(fit.size):
         vectors.point[index] = clipped(vectors, index, 2 * vectors.theta[index] - vectors.origin[index])
         # J says nothing of the loss's own parameters, so only a slope of 0 shows a plateau.
-        if own.model.norms[index] == 0 and own.gradient[index] != 0:
-            own.model.norms[index] = np.nan
+        if work.model.norms[index] == 0 and work.gradient[index] != 0:
+            work.model.norms[index] = np.nan
     if not fit.kinks:
-        flag_drift(vectors, own.model, own.landmark)
-    diagnose(fit, vectors, own.model, True, own.system, True)
-    if not own.gradient[-1] < fit.outer.loss - 1e-3 * abs(fit.outer.loss):
+        flag_drift(fit, memory, work.model, work.landmark)
+    diagnose(fit, memory, work.model, True)
+    if not work.gradient[-1] < fit.outer.loss - 1e-3 * abs(fit.outer.loss):
         return CONVERGED
     fit.phase = _LOOKING_AHEAD
     return ask(fit, VALUE)
 
 
 @inner_on_views
-def _go_on(fit: Record, vectors: Vectors, own: _Arrays, useful: bool) -> int:
-    state = fit.lbfgs
+def _go_on(fit: Record, memory: Floats, work: _Workspace, useful: bool) -> int:
+    """Begin the next line search if the memory is still `useful`, and else a new memory, or finish."""
+    vectors, state = vectors_of(fit, memory), fit.lbfgs
     if fit.steps >= fit.settings.max_iterations:
         return MAX_ITERATIONS
-    if fit.likelihood and 0 <= own.gradient[-1] < EPSILON * fit.weight:
+    if fit.likelihood and 0 <= work.gradient[-1] < EPSILON * fit.weight:
         # Every row is certain, as where a line separates two classes.
         flag_runaways(fit, vectors, 0.0)
         return CONVERGED
-    if useful and _choose_direction(fit, vectors, own) and _place_trial(fit, vectors, own):
+    useful &= state.kind != _REWEIGHTED or fit.steps - state.first_step < _REWEIGHTED_STEPS
+    if useful and _choose_direction(fit, memory, work) and _place_trial(fit, vectors, work):
         fit.phase = _SEARCHING
         return ask(fit, GRADIENT)
     least = max(_NOISE * rounding(fit), fit.settings.tolerance)
-    gained = state.first_loss - own.gradient[-1] > least * abs(state.first_loss)
+    gained = state.first_loss - work.gradient[-1] > least * abs(state.first_loss)
+    if fit.reweighted:
+        going_on = gained or state.kind == _LINEAR_ONLY
+        return _begin_a_memory(fit, vectors, work, _REWEIGHTED if going_on else _UNDAMPED)
     state.idle = 0 if state.kind == _LINEAR_ONLY else 1 if gained else state.idle + 1
     if state.idle == 2:
-        return _finish(fit, vectors, own)
-    return _begin_a_memory(fit, vectors, own, _UNDAMPED if state.kind == _DAMPED else _DAMPED)
+        return _finish(fit, memory, work)
+    return _begin_a_memory(fit, vectors, work, _UNDAMPED if state.kind == _DAMPED else _DAMPED)
 
 
 @inner_on_views
@@ -326,14 +397,18 @@ def lbfgs(fit: Record, memory: Floats) -> int:
         return ask(fit, GRADIENT)
     if not fit.answered:
         return DEADLINE
-    vectors, own = vectors_of(fit, memory), _arrays_of(fit, memory)
+    vectors, work = vectors_of(fit, memory), _workspace_of(fit, memory)
     if fit.phase == _MEASURING:
-        read_model(fit, vectors, True, own.model)
-        note_rank(fit, own.system, factorise(fit, vectors, own.model, True, own.system)[1])
-        return _go_on(fit, vectors, own, True)
+        read_model(fit, memory, work.model)
+        if fit.lbfgs.kind != _REWEIGHTED:
+            factorise_all(fit, memory, work.model)
+            note_rank(fit, scratch_of(fit, memory))
+        # After the reweighted memories, J itself is measured only for the warnings.
+        ended = fit.reweighted and fit.lbfgs.kind == _UNDAMPED
+        return _finish(fit, memory, work) if ended else _go_on(fit, memory, work, True)
     if fit.phase == _LOOKING_AHEAD:
         loss = answered_loss(fit, vectors)
-        if loss < own.gradient[-1] - _NOISE * EPSILON * abs(loss) or loss == 0 == own.gradient[-1]:
+        if loss < work.gradient[-1] - _NOISE * EPSILON * abs(loss) or loss == 0 == work.gradient[-1]:
             flag_runaways(fit, vectors, 2.0)
         return CONVERGED
     gradient = answered_gradient(fit, vectors, fit.weight)
@@ -341,15 +416,15 @@ def lbfgs(fit: Record, memory: Floats) -> int:
         if not all_finite(gradient):
             fit.on_a_wall = True
             return NO_PROGRESS
-        copy_into(own.gradient, gradient)
+        copy_into(work.gradient, gradient)
         nonlinear = False
         for index in range(fit.size):
             nonlinear |= bool(vectors.roles[index] == NONLINEAR)
         fit.lbfgs.idle, fit.lbfgs.landmark_loss = 0, gradient[-1]
-        copy_into(own.landmark, vectors.theta)
-        return _begin_a_memory(fit, vectors, own, _LINEAR_ONLY if nonlinear else _DAMPED)
-    if not _judge_trial(fit, vectors, own, gradient) and _place_trial(fit, vectors, own):
+        copy_into(work.landmark, vectors.theta)
+        return _begin_a_memory(fit, vectors, work, _LINEAR_ONLY if nonlinear or fit.reweighted else _DAMPED)
+    if not _judge_trial(fit, vectors, work, gradient) and _place_trial(fit, vectors, work):
         return ask(fit, GRADIENT)
     if fit.lbfgs.found:
-        _take_step(fit, vectors, own)
-    return _go_on(fit, vectors, own, fit.lbfgs.found)
+        _take_step(fit, memory, work)
+    return _go_on(fit, memory, work, fit.lbfgs.found)

@@ -4,7 +4,7 @@ A method is a function of a fit's record and its memory. Each call takes in the 
 and then either asks another and returns RUNNING, or returns why it has stopped.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from srgrad_engine.native.views import vector_in
 #   PRODUCTS         [J r]ᵀ[J r] of the residuals r and their Jacobian J. If rᵀr is above the fit's
 #                    `ceiling`, the rest may be left unfinished
 #   TRIANGLE         the R of the QR factorisation of [J r]
-VALUE, GRADIENT, SAMPLE_GRADIENT, PRODUCTS, TRIANGLE, QUESTIONS = range(6)
+#   REWEIGHTED       PRODUCTS for the roots of the loss's terms, as in reweighted least squares
+# With parameters for each label, the last three are answered for each cell: see `linalg.bordered`.
+VALUE, GRADIENT, SAMPLE_GRADIENT, PRODUCTS, TRIANGLE, REWEIGHTED, QUESTIONS = range(7)
 FINISHED = -1
 
 LM, LBFGS, ADAM = range(3)
@@ -34,6 +36,9 @@ FIXED, NOT_FINITE, NOT_SMOOTH, NO_FREEDOM, NO_END = range(5, 10)
 # The `phase` of a method that has not yet asked anything.
 NEW = 0
 EPSILON = 2.0**-52
+_FEW_ENTRIES = 100
+# Added to the diagonal of JᵀJ in proportion, so that redundant parameters leave it positive definite.
+RIDGE = 1e-10
 
 
 class Vectors(NamedTuple):
@@ -41,6 +46,7 @@ class Vectors(NamedTuple):
 
     A fixed parameter has equal bounds. `theta` is where the running method has got to from `origin`, and
     `best` the best end of any start so far. `warnings` and `best_warnings` say what speaks against each.
+    `portions` are the shares of the cells that read each entry, which are 1 unless it is for one label.
     """
 
     low: Floats
@@ -48,6 +54,7 @@ class Vectors(NamedTuple):
     means: Floats
     precisions: Floats
     roles: Floats
+    portions: Floats
     warnings: Floats
     best_warnings: Floats
     start: Floats
@@ -56,6 +63,19 @@ class Vectors(NamedTuple):
     theta: Floats
     point: Floats
     answer: Floats
+
+
+@inlined
+def has_many_labels(size: Any, labels: Any) -> Any:
+    """Whether a fit, or each of an array, has so many labels that its methods should spare their work."""
+    return (labels > 1) & (size > _FEW_ENTRIES)
+
+
+@inlined
+def longest_answer(fit: Record) -> int:
+    """The length of the longest answer that a fit's method may get."""
+    matrices = fit.system.cells * (fit.system.width + 1) ** 2
+    return int(fit.size + 1 if fit.method == ADAM else max(matrices, fit.size + 1))
 
 
 @inlined
@@ -74,7 +94,8 @@ def vectors_of(fit: Record, memory: Floats) -> Vectors:
         vector_in(memory, at + 9 * size, size),
         vector_in(memory, at + 10 * size, size),
         vector_in(memory, at + 11 * size, size),
-        vector_in(memory, at + 12 * size, fit.workspace - at - 12 * size),
+        vector_in(memory, at + 12 * size, size),
+        vector_in(memory, at + 13 * size, longest_answer(fit)),
     )
 
 

@@ -24,6 +24,7 @@ from srgrad_engine.optimizers.protocol import (
     answered_loss,
     ask,
     clipped,
+    has_many_labels,
     uniform,
     vectors_of,
 )
@@ -76,7 +77,8 @@ def _has_gone_astray(fit: Record, vectors: Vectors) -> bool:
     for index in range(fit.size):
         astray |= bool(vectors.best_warnings[index])
         nonlinear |= bool(vectors.roles[index] == NONLINEAR)
-    return bool(astray and nonlinear and fit.settings.max_iterations >= _THOROUGH and np.isfinite(fit.loss))
+    affordable = fit.settings.max_iterations >= _THOROUGH and not has_many_labels(fit.size, fit.system.blocks)
+    return bool(astray and nonlinear and affordable and np.isfinite(fit.loss))
 
 
 @inner_on_views

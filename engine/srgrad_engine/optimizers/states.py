@@ -1,18 +1,33 @@
 """The state of many fits, as a record for each and one array for all their vectors."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Ragged, Records, offsets_of, runs
 from srgrad_engine.limits import Limits
+from srgrad_engine.linalg.bordered import BORDERED, Sparsity, order_border, room_length
 from srgrad_engine.losses.table import Formula
-from srgrad_engine.native.jit import INT, INTS, kernel, records, structure
+from srgrad_engine.native.jit import FLOATS, INT, INTS, kernel, records, structure
+from srgrad_engine.native.views import ints_in
 from srgrad_engine.optimizers.adam import ADAM_STATE, adam_workspace, sampled_place
 from srgrad_engine.optimizers.lbfgs import LBFGS_STATE, lbfgs_workspace
-from srgrad_engine.optimizers.levenberg_marquardt import LM_STATE, lm_workspace
-from srgrad_engine.optimizers.protocol import ADAM, LBFGS, LM, VALUE, Vectors
+from srgrad_engine.optimizers.levenberg_marquardt import lm_workspace
+from srgrad_engine.optimizers.linear_model import Scratch
+from srgrad_engine.optimizers.protocol import (
+    ADAM,
+    LM,
+    RIDGE,
+    VALUE,
+    Vectors,
+    clipped,
+    longest_answer,
+    vectors_of,
+)
 from srgrad_engine.optimizers.restarts import RESTARTS
+from srgrad_engine.optimizers.roles import HELD, LINEAR
+from srgrad_engine.optimizers.trust_region import TRUST_REGION
 
 
 class Settings(NamedTuple):
@@ -34,12 +49,19 @@ FIT = structure(
     kinks=np.bool_,
     likelihood=np.bool_,
     has_priors=np.bool_,
+    has_bounds=np.bool_,
+    # Whether `lbfgs` may ask for REWEIGHTED products.
+    reweighted=np.bool_,
     size=np.int64,
     rows=np.int64,
     weight=np.float64,
     restarts=np.int64,
-    # Where its `Vectors` and its method's own arrays begin in the memory.
+    # The shape of its matrices, and the ridge that JᵀJ gets.
+    system=BORDERED,
+    ridge=np.float64,
+    # Where its `Vectors`, its `Scratch` and its method's own arrays begin in the memory.
     first=np.int64,
+    scratch=np.int64,
     workspace=np.int64,
     # The open question, and whether the last one was answered in time.
     question=np.int64,
@@ -57,7 +79,12 @@ FIT = structure(
     classic=np.bool_,
     # Whether gradients and products are asked for in float32.
     in_float32=np.bool_,
-    lm=LM_STATE,
+    # Whether the model is a QR factor, and whether the system holds what `factorise_all` made of it.
+    exact=np.bool_,
+    factored=np.bool_,
+    # Which of its two models `lm` has at theta.
+    swapped=np.bool_,
+    region=TRUST_REGION,
     lbfgs=LBFGS_STATE,
     adam=ADAM_STATE,
     # The result, beside the vector `best`.
@@ -66,16 +93,59 @@ FIT = structure(
     evaluations=np.int64,
     stop=np.int64,
 )
-_WORKSPACES = {LM: lm_workspace, LBFGS: lbfgs_workspace, ADAM: adam_workspace}
+_BEFORE_THE_ANSWER, _IN_THE_SCRATCH = len(Vectors._fields) - 1, len(Scratch._fields)
 
 
-def _shared_lengths(method: int, sizes: Ints) -> Ints:
-    """Of each fit's `Vectors`. All are as long as theta but the last, the answer."""
-    return (len(Vectors._fields) - 1) * sizes + (sizes + 1) ** (1 if method == ADAM else 2)
+@kernel(records(FIT), INT, short_loops=True)
+def _allot(states: Records, at: int) -> int:
+    """Give each fit its parts of the memory from a place on, and return where they end."""
+    for fit in states:
+        system = fit.system
+        if not system.blocks:
+            system.cells, system.width, system.border, system.can_be_exact = 1, fit.size, fit.size, True
+        # A direction that is redundant may pass through the whole border, and collect the ridge of each.
+        fit.ridge = RIDGE / min(max(system.border, 1), 1000) if system.blocks else RIDGE
+        fit.first, fit.workspace = at, at + _BEFORE_THE_ANSWER * fit.size + longest_answer(fit)
+        if fit.method == ADAM:
+            at = fit.workspace + adam_workspace(fit)
+            continue
+        fit.scratch = fit.workspace + (lm_workspace(fit) if fit.method == LM else lbfgs_workspace(fit))
+        system.room = fit.scratch + _IN_THE_SCRATCH * fit.size
+        at = system.room + room_length(system)
+    return at
 
 
-def memory_lengths(method: int, sizes: Ints) -> Ints:
-    return _shared_lengths(method, sizes) + _WORKSPACES[method](sizes)
+@kernel(records(FIT), FLOATS, FLOATS, FLOATS, FLOATS, FLOATS, FLOATS, FLOATS, short_loops=True)
+def _start(
+    states: Records,
+    memory: Floats,
+    thetas: Floats,
+    roles: Floats,
+    low: Floats,
+    high: Floats,
+    means: Floats,
+    precisions: Floats,
+) -> None:
+    """Fill in each fit's vectors, from those of all the fits end to end."""
+    entry = 0
+    for fit in states:
+        vectors = vectors_of(fit, memory)
+        for index in range(fit.size):
+            vectors.low[index], vectors.high[index], vectors.roles[index] = (
+                low[entry],
+                high[entry],
+                roles[entry],
+            )
+            vectors.means[index], vectors.precisions[index] = means[entry], precisions[entry]
+            start = clipped(vectors, index, thetas[entry])
+            vectors.start[index] = vectors.best[index] = vectors.point[index] = start
+            fit.has_priors |= precisions[entry] > 0
+            fit.has_bounds |= roles[entry] != HELD and (low[entry] > -np.inf or high[entry] < np.inf)
+            entry += 1
+        for read in ints_in(memory, fit.system.entries, fit.system.cells * fit.system.width):
+            vectors.portions[read] += 1 / fit.system.cells
+        if fit.method != ADAM:
+            order_border(fit.system, memory, vectors.roles, LINEAR)
 
 
 @kernel(records(FIT), INTS, INT[:, ::1])
@@ -86,7 +156,11 @@ def _draw_places(states: Records, items: Ints, places: Ints) -> None:
 
 
 class FitStates:
-    """The optimizers' state for a population. Each begins by asking for the loss at its start."""
+    """The optimizers' state for a population. Each begins by asking for the loss at its start.
+
+    The memory begins with the numbers 0, 1, 2, ..., and then has the tables of each of the `sparsities`.
+    Those come with the items that have them; the other items are dense.
+    """
 
     def __init__(
         self,
@@ -96,44 +170,22 @@ class FitStates:
         thetas: Ragged,
         limits: Limits,
         roles: Floats,
-        rows: Ints,
-        weights: Floats,
+        sparsities: Sequence[tuple[Sparsity, Ints]],
     ) -> None:
-        sizes = thetas.lengths
-        offsets = offsets_of(memory_lengths(method, sizes))
-        self.settings = settings
-        self.states = np.zeros(len(sizes), FIT)
-        self.memory = np.zeros(offsets[-1])
-        has_priors = bool(limits.precisions.any())
-        columns = {
-            "settings": tuple(settings),
-            "method": method,
-            "reduction": loss.reduction,
-            "kinks": loss.kinks,
-            "likelihood": loss.likelihood,
-            "has_priors": has_priors and np.bincount(thetas.owners, limits.precisions, len(sizes)) > 0,
-            "size": sizes,
-            "rows": rows,
-            "weight": weights,
-            "first": offsets[:-1],
-            "workspace": offsets[:-1] + _shared_lengths(method, sizes),
-            "question": VALUE,
-            "closing": True,
-        }
-        for name, values in columns.items():
-            self.states[name] = values
-        start = np.clip(thetas.values, limits.low, limits.high)
-        places, strides = runs(offsets[:-1], sizes), np.repeat(sizes, sizes)
-        for name, entries in {
-            "low": limits.low,
-            "high": limits.high,
-            "roles": roles,
-            "start": start,
-            "best": start,
-            "point": start,
-            **({"means": limits.means, "precisions": limits.precisions} if has_priors else {}),
-        }.items():
-            self.memory[places + Vectors._fields.index(name) * strides] = entries
+        self.settings, sizes = settings, thetas.lengths
+        first = np.zeros(1, FIT)
+        first[["settings", "method", "question", "closing"]] = tuple(settings), method, VALUE, True
+        first[["reduction", "kinks", "likelihood"]] = loss.reduction, loss.kinks, loss.likelihood
+        self.states = first.view(np.uint8)[None].repeat(len(sizes), axis=0).reshape(-1).view(FIT)
+        systems, tables = self.states["system"], [np.arange(sizes.max())]
+        self.states["size"] = systems["size"] = sizes
+        for sparsity, items in sparsities:
+            systems[items] = sparsity.record(sum(map(len, tables)))
+            tables += sparsity.tables
+        numbers = np.concatenate(tables)
+        self.memory = np.zeros(_allot(self.states, len(numbers)))
+        self.memory[: len(numbers)] = numbers.view(np.float64)
+        _start(self.states, self.memory, thetas.values, roles, *limits)
 
     def vectors(self, name: str, items: Ints | slice = slice(None)) -> Ragged:
         """A copy of one of the `Vectors` of these fits."""

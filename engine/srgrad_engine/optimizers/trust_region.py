@@ -1,154 +1,200 @@
-"""The step that lowers a linear model most, inside the bounds and a trust region.
+"""The policy of Levenberg-Marquardt: which points to accept, how far to trust a step, and when to stop.
 
-The region restrains only the nonlinear parameters. The linear ones take their best values for that step.
+It sees the linear algebra only through the few numbers that it is given. So it rules dense, bordered and
+side-by-side fits alike.
+
+It uses variable projection. Every point is judged by the sum of squares that is left once its linear
+parameters get a `correction` to their best values, and the region restrains only the nonlinear ones.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Record
-from srgrad_engine.native.jit import inlined
-from srgrad_engine.native.views import copy_into
-from srgrad_engine.optimizers.linear_model import (
-    RIDGE,
-    Model,
-    System,
-    absorb_rows,
-    has_slope,
-    slope_after,
-    substitute_back,
-    substitute_forward,
-    triangulate,
+from srgrad_engine.native.jit import inlined, structure
+from srgrad_engine.native.vectors import Numbers, where
+from srgrad_engine.optimizers.protocol import CONVERGED, MAX_ITERATIONS, NEW, NO_PROGRESS, RUNNING, rounding
+from srgrad_engine.optimizers.roles import NONLINEAR
+
+TRUST_REGION = structure(
+    radius=np.float64,
+    # The corrected sum of squares at theta, and its rounding error.
+    squares=np.float64,
+    noise=np.float64,
+    # Whether any step has been refused, and the counts that the limits below are for.
+    refused=np.bool_,
+    crawl=np.int64,
+    tries=np.int64,
+    corrections=np.int64,
+    # Of the step on trial: whether it is the whole Gauss-Newton one, and the last; its length; and the
+    # reduction that it predicts, with and without what theta's correction gains.
+    whole=np.bool_,
+    final=np.bool_,
+    step_length=np.float64,
+    predicted_reduction=np.float64,
+    corrected_reduction=np.float64,
+    last_predicted=np.float64,
 )
-from srgrad_engine.optimizers.protocol import Vectors, blocked
-from srgrad_engine.optimizers.roles import LINEAR, NONLINEAR
-
-# A parameter whose effect is so far below its scale cannot be moved without overflow.
-_LEAST_EFFECT = 1e-30
-
-
-class Region(NamedTuple):
-    """A step's length is that of `scale` times the step. The other vectors are scratch."""
-
-    scale: Floats
-    weights: Floats
-    solution: Floats
-    held: Floats
+# The phases: the point is where a descent begins, or the end of a step.
+AT_THE_ORIGIN, AT_A_TRIAL = range(NEW + 1, NEW + 3)
+# A verdict on a step, beside RUNNING and the reasons to stop: find one again, for a new radius.
+RESIZED = RUNNING - 1
+# So many steps in a row that each gain less than the tolerance are a crawl towards a limit at infinity.
+_CRAWL = 12
+# So many radii in a row that give no step end the search, whatever the arithmetic has made of the model.
+_MOST_TRIES = 200
+_MOST_CORRECTIONS, MOST_DAMPINGS = 8, 21
+# A fit that can take no step has still converged if the whole step predicts less than this share.
+_NOTHING_TO_GAIN = 1e-8
 
 
-@inlined
-def _damped(system: System, first: int, count: int, region: Region, damping: float) -> tuple[float, float]:
-    """Solve for the unknowns from `first` on; gives the step's squared length, and how damping cuts it."""
-    triangle, weights, solution = system.triangle, region.weights, region.solution
-    if damping > 0:
-        triangle, size = system.spare, count - first
-        for j in range(count + 1):
-            for k in range(j, count + 1 if j < count else 0):
-                triangle[j, k] = system.triangle[j, k]
-            for row in range(size):
-                system.below[j, row] = np.sqrt(damping) * weights[j] if j == first + row else 0.0
-        absorb_rows(triangle, first, count, system.below, size, 0.0, True)
-    substitute_back(triangle, first, count, count, solution)
-    length, pull = 0.0, system.below[0]
-    for j in range(first, count):
-        length += (weights[j] * solution[j]) ** 2
-        pull[j] = weights[j] ** 2 * solution[j]
-    return length, substitute_forward(triangle, first, count, pull)
+class Step(NamedTuple):
+    """What a linear solver says of its step.
 
-
-@inlined
-def _within(system: System, first: int, count: int, region: Region, radius: float) -> bool:
-    """Damp the solution until it is about as long as the radius (Moré, 1978); true if it needed none."""
-    most = damping = 0.0
-    for j in range(first, count):
-        slope = 0.0
-        for row in range(first, j + 1):
-            slope += system.triangle[row, j] * system.triangle[row, count]
-        most += abs(slope) / region.weights[j] / radius
-    for attempt in range(21):
-        length, stiffness = _damped(system, first, count, region, damping)
-        if np.sqrt(length) <= 1.1 * radius or damping == most:
-            break
-        damping += length / stiffness * (np.sqrt(length) / radius - 1)
-        if not 0 < damping < most or attempt == 19:
-            damping = most
-    substitute_back(system.triangle, 0, first, count, region.solution)
-    return damping == 0
-
-
-@inlined
-def _list_free(
-    vectors: Vectors, theta: Floats, model: Model, exact: bool, system: System, region: Region, radius: float
-) -> tuple[int, int]:
-    """How many are linear, which come first, and how many in all. `region.held` is the step so far."""
-    first = count = 0
-    for role in (LINEAR, NONLINEAR):
-        first = count
-        for index in range(len(theta) if role == LINEAR or radius > 0 else 0):
-            if vectors.roles[index] != role or not has_slope(model, index):
-                continue
-            if role == NONLINEAR and model.norms[index] < _LEAST_EFFECT * region.scale[index]:
-                continue
-            on_a_bound = not vectors.low[index] < theta[index] < vectors.high[index]
-            if on_a_bound and region.held[index] == 0:
-                slope = slope_after(model, exact, region.held, index)
-                if blocked(vectors, theta, index, -slope):
-                    continue
-            system.free[count] = index
-            count += 1
-    return first, count
-
-
-@inlined
-def best_step(
-    fit: Record,
-    vectors: Vectors,
-    theta: Floats,
-    model: Model,
-    system: System,
-    region: Region,
-    radius: float,
-    step: Floats,
-) -> tuple[bool, float]:
-    """Improve a `step` from theta that is inside the bounds. With radius 0, only linear parameters move.
-
-    Says whether the step is the whole Gauss-Newton one, and what the ridge took from its gain. A parameter
-    that meets a bound stays on it, and the rest are solved again.
+    It is `whole` if it is undamped, and its `length` is in the region's units. `by_ridge` is how much more
+    than the `predicted_reduction` it might gain without the ridge.
     """
-    free = system.free
-    solution = region.solution
-    held = region.held
-    exact = fit.lm.exact
-    copy_into(held, step)
-    first, count = _list_free(vectors, theta, model, exact, system, region, radius)
-    while count:
-        copy_into(held, step)
-        for j in range(count):
-            held[free[j]] = 0.0
-            region.weights[j] = region.scale[free[j]] / model.norms[free[j]]
-        triangulate(fit, model, exact, system, count, held)
-        whole = _within(system, first, count, region, radius)
-        share = 1.0
-        stopped = -1
-        by_ridge = 0.0
-        for j in range(count):
-            index = free[j]
-            by_ridge += 0.0 if exact else RIDGE * solution[j] ** 2
-            solution[j] /= model.norms[index]
-            wall = min(
-                max(solution[j], vectors.low[index] - theta[index]), vectors.high[index] - theta[index]
-            )
-            if abs(wall - solution[j]) > 0 and (wall - step[index]) / (solution[j] - step[index]) <= share:
-                share = (wall - step[index]) / (solution[j] - step[index])
-                stopped = j
-                held[index] = wall
-        for j in range(count):
-            step[free[j]] = solution[j] if stopped < 0 else (1 - share) * step[free[j]] + share * solution[j]
-        if stopped < 0:
-            return whole, by_ridge
-        step[free[stopped]] = held[free[stopped]]
-        first, count = first - (stopped < first), count - 1
-        for j in range(stopped, count):
-            free[j] = free[j + 1]
-    return True, 0.0
+
+    whole: bool
+    length: float
+    predicted_reduction: float
+    by_ridge: float
+
+
+@inlined
+def scaled_length(vector: Numbers, scale: Numbers) -> Any:
+    """The length of a vector times a scale, leaving out the entries whose scale is not finite."""
+    total = 0.0
+    for index in range(len(vector)):
+        scaled = where(scale[index] - scale[index], 0.0, vector[index] * scale[index])
+        total += scaled * scaled
+    return math.sqrt(total)
+
+
+@inlined
+def needs_correcting(
+    fit: Record, roles: Floats, point: Floats, correction: Floats, norms: Floats, squares: float
+) -> bool:
+    """Whether a point must be measured again after its correction, which leaves this sum of `squares`.
+
+    It must if the correction is so large that J's other columns are out of date, or the sum is rounding.
+    """
+    region, before, large, nonlinear = fit.region, norms[-1] ** 2, False, False
+    for index in range(len(correction)):
+        change = abs(correction[index])
+        large |= bool(change > abs(point[index])) & bool((change * norms[index]) ** 2 > 1e-6 * squares)
+        nonlinear |= bool(roles[index] == NONLINEAR)
+    wanted = (large and nonlinear and region.corrections < 2) or before > 1e6 * squares
+    promising = fit.phase == AT_THE_ORIGIN or squares - 1e-9 * before < region.squares
+    needed = bool(wanted and promising and region.corrections < _MOST_CORRECTIONS)
+    region.corrections += needed
+    return needed
+
+
+@inlined
+def judge_trial(fit: Record, squares: float) -> tuple[bool, int]:
+    """Say whether to move to the point, which has this corrected sum of `squares`, and whether to stop.
+
+    The region is resized by the ratio of the actual to the predicted reduction.
+    """
+    region = fit.region
+    if fit.phase == AT_THE_ORIGIN:
+        region.squares, region.radius, region.last_predicted = squares, math.sqrt(squares) or 1.0, np.inf
+        region.refused, region.crawl, region.tries = False, 0, 0
+        return squares < np.inf, RUNNING if squares < np.inf else NO_PROGRESS
+    actual_reduction, expected, noise = region.squares - squares, region.corrected_reduction, region.noise
+    # Where the loss cannot tell, the step is judged by whether the next one is shorter.
+    ratio = (
+        1.0 if expected <= noise and actual_reduction >= -noise else actual_reduction / max(expected, noise)
+    )
+    accepted = ratio > 1e-4
+    if accepted:
+        crawling = not region.whole and actual_reduction <= fit.settings.tolerance * region.squares
+        region.crawl = region.crawl + 1 if crawling else 0
+        region.last_predicted = region.predicted_reduction if region.whole else np.inf
+        region.squares, region.tries, fit.steps = squares, 0, fit.steps + 1
+    if region.final:
+        return accepted, CONVERGED
+    if is_crawling(fit) or (region.step_length == 0 and not accepted):
+        return accepted, NO_PROGRESS
+    if not ratio >= 0.25:
+        region.radius, region.refused = 0.25 * (min(region.step_length, region.radius) or region.radius), True
+    elif ratio > 0.75:
+        # A model that was linear along the step has no use for a trust region.
+        region.radius = max(region.radius, (1000 if abs(ratio - 1) < 1e-6 else 2) * region.step_length)
+    return accepted, MAX_ITERATIONS if fit.steps == fit.settings.max_iterations else RUNNING
+
+
+@inlined
+def is_crawling(fit: Record) -> bool:
+    return bool(fit.region.crawl == _CRAWL)
+
+
+@inlined
+def next_scale(scale: Any, size: Any, norm: Any, share: Any, squares: Any, classic: bool) -> Any:
+    """The unit in which a nonlinear parameter's steps are measured from a new theta on.
+
+    It is the effect that linear parameters cannot make up for, so no user's choice of units changes it. A
+    parameter with little effect is measured against the largest `size` that it has had, so that it does not
+    run away. A `classic` descent measures by the largest effect so far (Moré, 1978).
+    """
+    by_size = where(size, math.sqrt(squares) / size, 0.0)
+    return max(max(math.sqrt(share), 1e-8) * norm, scale if classic else max(by_size, scale * 0.5))
+
+
+@inlined
+def next_damping(radius: float, damping: float, length: float, stiffness: float, most: float) -> float:
+    """A damping that brings the step's `length` nearer to the radius, or the same if it is near enough.
+
+    This is Newton's method on 1/length (Moré, 1978). `stiffness` is how fast damping cuts length²/2, and
+    `most` is the reduction that the whole step predicts, which bounds the damping that can be needed.
+    """
+    enough = most / (4 * radius**2)
+    if length <= 1.1 * radius or damping == enough:
+        return damping
+    damping += length**2 / stiffness * (length / radius - 1)
+    return damping if 0 < damping < enough else enough
+
+
+@inlined
+def judge_step(fit: Record, step: Step, short: bool, uncorrected: float, effect: float) -> int:
+    """Say whether to try a step (RUNNING), to find another (RESIZED) or to stop.
+
+    A `short` step changes no parameter by the tolerance's share. `uncorrected` is theta's own sum of squares.
+    Residuals are rounded at the size of the predictions, for which `effect`, the length of J·theta, stands.
+    """
+    region, tolerance, predicted = fit.region, fit.settings.tolerance, step.predicted_reduction
+    region.noise = noise = 16 * rounding(fit) * (uncorrected + math.sqrt(uncorrected) * effect)
+    region.tries += 1
+    corrected = predicted - (uncorrected - region.squares)
+    lacks_digits = step.whole and step.by_ridge > 1e-3 * max(predicted, 1e-19 * uncorrected)
+    if not -noise <= predicted < np.inf or lacks_digits or region.tries > _MOST_TRIES:
+        return NO_PROGRESS
+    if step.whole and (predicted <= 0 or 0.9 * region.last_predicted < predicted <= noise):
+        return CONVERGED
+    if not step.whole and not corrected > noise:
+        if region.refused or not region.radius < np.inf:
+            return NO_PROGRESS
+        region.radius *= 100
+        return RESIZED
+    slight = short and predicted <= max(noise, tolerance * uncorrected)
+    region.final = step.whole and (slight or predicted <= tolerance**2 * uncorrected)
+    region.whole, region.step_length = step.whole, step.length
+    region.predicted_reduction, region.corrected_reduction = predicted, corrected
+    fit.phase, region.corrections = AT_A_TRIAL, 0
+    return RUNNING
+
+
+@inlined
+def has_nothing_to_gain(fit: Record, whole_step: Step) -> bool:
+    """Whether a fit whose steps all fail is at an optimum."""
+    least = max(_NOTHING_TO_GAIN * fit.region.squares, fit.region.noise)
+    return bool(abs(whole_step.predicted_reduction) <= least)
+
+
+@inlined
+def is_worth_correcting(fit: Record, uncorrected: float) -> bool:
+    """Whether a last correction gains anything. One that does not may be rounding, and do harm."""
+    return bool(uncorrected - fit.region.squares > fit.region.noise)

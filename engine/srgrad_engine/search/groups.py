@@ -9,10 +9,10 @@ from srgrad_engine.backends.base import GRAM, QR, Query
 from srgrad_engine.compiler.pipeline import BY_THETA, VALUE_ONLY
 from srgrad_engine.compiler.tree import LEVEL
 from srgrad_engine.errors import DeadlineExceeded
-from srgrad_engine.fitting.local import fit_each
 from srgrad_engine.fitting.plan import Plan
 from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.fitting.results import Fitted
+from srgrad_engine.fitting.solve import solve
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.optimizers.roles import HELD
 from srgrad_engine.population import Population, Repeated
@@ -26,7 +26,7 @@ _SAME = 1e-6
 def search_each(problem: FitProblem, guessed: Flags, plan: Plan, every: bool) -> Fitted:
     """Search `every` group, or else only those that the optima of a few others do not suit."""
     if problem.is_linear or plan.settings.max_iterations == 0:
-        return fit_each(problem, plan)
+        return solve(problem, plan)
     groups = _Lending(problem, plan)
     with suppress(DeadlineExceeded):
         for count in _LENDERS:
@@ -51,7 +51,7 @@ class _Lending:
         self._problem = problem
         self._plan = plan
         self._short = plan.with_steps(_BORROWED_STEPS)
-        self.best = fit_each(problem.with_restarts(0), self._short)
+        self.best = solve(problem.with_restarts(0), self._short)
         self.pending = np.ones(problem.count, np.bool_)
 
     def _keep(self, items: Ints, found: Fitted, margin: float) -> None:
@@ -84,7 +84,7 @@ class _Lending:
             self._plan.stop.check()
             borrowed = np.tile(best.thetas[lender], len(items))
             thetas = np.where(borrowers.roles == HELD, borrowers.thetas.values, borrowed)
-            found = fit_each(borrowers.at(Ragged(thetas, borrowers.thetas.offsets)), self._short)
+            found = solve(borrowers.at(Ragged(thetas, borrowers.thetas.offsets)), self._short)
             losses.append(found.losses)
             self._keep(items, found, 1e-12)
         if not settle:
@@ -92,11 +92,7 @@ class _Lending:
         usual, left = self._unexplained(lenders), self._unexplained(items)
         agreed = np.isclose(losses, best.losses[items], _SAME, 0).mean(axis=0) >= 0.75
         plausible = (left <= min(3 * np.median(usual) + 1e-20, 0.1)) | (agreed & (left <= 10 * usual.max()))
-        warnings = best.warnings.take(items).values.reshape(len(items), -1)
-        sound = (best.stops[items] == protocol.CONVERGED) & np.isin(warnings, (0, protocol.AT_BOUND)).all(
-            axis=1
-        )
-        self.pending[items[sound & plausible]] = False
+        self.pending[items[best.sound[items] & plausible]] = False
 
     def _unexplained(self, items: Ints) -> Floats:
         """Each one's sum of squares, as a share of what a constant leaves."""

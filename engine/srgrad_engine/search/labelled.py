@@ -1,14 +1,13 @@
 """The global search for a model with parameters for each label."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from srgrad_engine.arrays import Flags, Floats, Ragged
-from srgrad_engine.backends.cells import cells_of
+from srgrad_engine.backends.cells import Blocks, cells_of
 from srgrad_engine.errors import DeadlineExceeded
-from srgrad_engine.fitting.bordered import Layout
-from srgrad_engine.fitting.local import fit_each
 from srgrad_engine.fitting.plan import Plan
 from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.fitting.results import Fitted
@@ -37,6 +36,8 @@ def search_labelled(one: FitProblem, guessed: Flags, plan: Plan) -> Fitted:
     aimless = bool(candidates) and guessed.any() and not one.restarts.any()
     from_the_start = solve(one, plan.with_steps(20) if aimless else plan)
     best = Fitted.joined([*ends, from_the_start] if aimless else [from_the_start, *ends]).best()
+    if aimless and best.stops[0] == protocol.MAX_ITERATIONS and best.losses[0] == from_the_start.losses[0]:
+        best = Fitted.joined([solve(replace(one.at(best.thetas), ranks=best.ranks), plan), best]).best()
     return best._replace(stops=np.array([protocol.DEADLINE])) if cut_short else best
 
 
@@ -47,26 +48,26 @@ def _find_starts(one: FitProblem, guessed: Flags, plan: Plan, found: list[Floats
     """
     population, start, held = one.population, one.thetas.values, one.roles == HELD
     written, owners = population.as_written()
-    layout = Layout(one.backend, population)
+    blocks = Blocks.of(one.backend, population)
     # Each parameter goes by a label at which it is free, if there is one.
     usual = np.lexsort((held, owners))[np.flatnonzero(np.diff(owners, prepend=-1))]
-    alike = one.rearranged(written.at(Ragged.of_rows([start[usual]])), one.weights, usual[None])
-    alike = alike.with_precisions(np.zeros(len(usual)))
-    pooled = search(alike, guessed[usual], plan).thetas.values
+    pooling = one.rearranged(written.at(Ragged.of_rows([start[usual]])), one.weights, usual[None])
+    pooling = pooling.with_precisions(np.zeros(len(usual)))
+    pooled = search(pooling, guessed[usual], plan).thetas.values
     found.append(np.where(held, start, pooled[owners]))
-    cells = cells_of(one.backend, population.rows[population.row_set[0]], list(layout.cells.codes)[:1])
+    cells = cells_of(one.backend, population.rows[population.row_set[0]], list(blocks.cells.codes)[:1])
     [codes] = cells.codes.values()
-    labels = alike.on_each(cells.rows)
+    labels = pooling.on_each(cells.rows)
     few = labels.take(np.argsort(-labels.observations, kind="stable")[:_SEARCHED_LABELS])
     alone = np.array([search(label, guessed[usual], plan).thetas.values for label in few.each()])
     choices = []
     for shared in [pooled, *alone]:
-        thetas = Ragged.of_rows(np.where(layout.own, alone, shared))
-        ends = fit_each(few.at(thetas).holding(~layout.own), plan.with_steps(40))
+        thetas = Ragged.of_rows(np.where(blocks.in_block, alone, shared))
+        ends = solve(few.at(thetas).holding(~blocks.in_block), plan.with_steps(40))
         choices.append((np.nan_to_num(ends.losses.sum(), nan=np.inf), ends.thetas[0]))
     chosen = min(choices, key=lambda choice: choice[0])[1]
-    labels = labels.at(Ragged.of_rows(np.tile(chosen, (labels.count, 1)))).holding(~layout.own)
-    ends = search_each(labels, layout.own, plan, False)
+    labels = labels.at(Ragged.of_rows(np.tile(chosen, (labels.count, 1)))).holding(~blocks.in_block)
+    ends = search_each(labels, blocks.in_block, plan, False)
     theta = chosen[owners]
-    theta[layout.blocks[codes]] = ends.thetas.values.reshape(labels.count, -1)[:, layout.own]
+    theta[blocks.members[codes]] = ends.thetas.values.reshape(labels.count, -1)[:, blocks.in_block]
     found.append(np.where(held, start, theta))

@@ -15,7 +15,8 @@ from srgrad_engine.fitting.refits import refit
 from srgrad_engine.losses.loss import MODEL, Loss
 from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
-from srgrad_engine.uncertainty.covariance import factors_of, uses_sandwich
+from srgrad_engine.uncertainty.covariance import estimate, uses_sandwich
+from srgrad_engine.uncertainty.dense import DenseMatrices
 from srgrad_engine.uncertainty.goodness import Goodness, goodness_of_fit, quantiles
 
 # A prediction that changes by this share along a direction that the data leave open is undetermined.
@@ -43,12 +44,14 @@ def bands(
     Raises InvalidTheta unless the item's theta is at an optimum.
     """
     backend, fitted, loss = one.backend, one.population, one.loss
-    found = factors_of(one, uses_sandwich(loss, False))
+    matrices = DenseMatrices(one)
+    found = estimate(one, uses_sandwich(loss, False), matrices)
     goodness = goodness_of_fit(one, found.ranks)
-    if found.ranks[0] > 0 and np.isfinite(found.roots.values).all():
+    if found.ranks[0] > 0 and np.isfinite(matrices.roots.values * found.multiples).all():
         _require_an_optimum(one, int(found.ranks[0]), goodness)
     theta, free = one.thetas.values, one.inside
-    flat, root = (matrix.values.reshape(len(theta), len(theta)) for matrix in (found.flat, found.roots))
+    flat, root = (matrix.values.reshape(len(theta), len(theta)) for matrix in (matrices.flat, matrices.roots))
+    root = root * np.sqrt(found.multiples)
     shown = fitted.on_each(0, RowSets.of([range(new.rows)])) if new else fitted
     parts = stretches(shown, len(theta) + 1)
     values = [np.empty(0)]
@@ -56,14 +59,14 @@ def bands(
     for part in range(len(parts)):
         outputs = by_row(new or backend, shown.on_each(0, RowSets.of([parts[part]])), MODEL, BY_THETA)
         slopes = np.where(free, outputs[:-1].T, 0)
-        scaled = slopes / found.scale
+        scaled = slopes / matrices.scale
         determined = ((scaled @ flat) ** 2).sum(axis=1) <= _SHARE**2 * (scaled**2).sum(axis=1)
         values.append(outputs[-1])
         variances.append(np.where(determined, ((slopes @ root) ** 2).sum(axis=1), np.nan))
     centres, of_the_fit = np.concatenate(values), np.concatenate(variances)
     sides = quantiles(loss, goodness.dof, confidence) * [-1, 1]
     of_the_curve = centres[:, None] + np.sqrt(of_the_fit)[:, None] * sides
-    noise = _noise(backend, fitted, loss, found.variances[0], new)
+    noise = _noise(backend, fitted, loss, found.noise[0], new)
     if not loss.formula.curved:
         return Bands(of_the_curve, centres[:, None] + np.sqrt(of_the_fit + noise)[:, None] * sides, goodness)
     # The one curved residual is a difference of logarithms to the base 10, so its noise is a factor.

@@ -1,14 +1,16 @@
 """From the triangular factors of Jacobians to bases in which their columns are orthonormal, and back.
 
-Each item has a square matrix as wide as its theta is long, and these lie end to end, row after row. They are
-too small and too many for a call of LAPACK each.
+Each item has a square matrix as wide as its theta is long, and these lie end to end, row after row.
 """
 
 import numpy as np
 
 from srgrad_engine.arrays import Flags, Floats, Ints
+from srgrad_engine.linalg.householder import reflect
+from srgrad_engine.linalg.products import add_multiple
 from srgrad_engine.native.jit import FLAGS, FLOATS, INTS, inlined, kernel
 from srgrad_engine.native.views import fill, matrix_in, vector_in
+from srgrad_engine.vector.lanes import LANES
 
 
 @kernel(FLOATS, INTS, FLOATS, FLOATS, short_loops=True)
@@ -26,70 +28,60 @@ def column_squares(triangles: Floats, offsets: Ints, of_the_jacobian: Floats, of
 
 
 @inlined
-def _add_multiple(target: Floats, source: Floats, amount: float, first: int) -> None:
-    # An unsigned index needs no test of its sign, which would keep the loop from being vectorised.
-    for at in range(np.uint64(first), np.uint64(len(target))):
-        target[at] += amount * source[at]
-
-
-@inlined
-def _dot(a: Floats, b: Floats, first: int) -> float:
+def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
-    for at in range(first, len(a)):
+    for at in range(len(a)):
         total += a[at] * b[at]
     return total
 
 
 @inlined
-def _reveal_rank(columns: Floats, order: Ints, least: float) -> int:
-    """Householder QR in place, always of the longest column that is left, while one is longer than `least`.
+def _reveal_rank(triangle: Floats, columns: Floats, order: Ints, least: float) -> int:
+    """Find R by QR, always of the longest column that is left, while one is longer than `least`.
 
-    `columns` is the matrix transposed, and `order` lists them as they were taken. Gives how many were.
+    `columns` is the matrix transposed, and `order` lists them as they were taken. Returns how many were.
     """
     for rank in range(len(columns)):
         longest, square = rank, 0.0
         for j in range(rank, len(columns)):
-            own = _dot(columns[order[j]], columns[order[j]], rank)
-            if own > square:
-                longest, square = j, own
+            candidate = _dot(columns[j], columns[j])
+            if candidate > square:
+                longest, square = j, candidate
         if not square > least**2:
             return rank
         order[rank], order[longest] = order[longest], order[rank]
-        pivot = columns[order[rank]]
-        diagonal = -np.copysign(np.sqrt(square), pivot[rank])
-        pivot[rank] -= diagonal
-        for j in range(rank + 1, len(columns)):
-            other = columns[order[j]]
-            _add_multiple(other, pivot, _dot(pivot, other, rank) / (diagonal * pivot[rank]), rank)
-        pivot[rank] = diagonal
+        for row in range(columns.shape[1]):
+            columns[rank, row], columns[longest, row] = columns[longest, row], columns[rank, row]
+        for row in range(rank):
+            triangle[row, rank], triangle[row, longest] = triangle[row, longest], triangle[row, rank]
+        reflect(triangle, rank, columns, columns.shape[1], 0.0)
     return len(columns)
 
 
 @inlined
-def _directions(columns: Floats, order: Ints, rank: int, directions: Floats) -> None:
+def _directions(triangle: Floats, order: Ints, rank: int, directions: Floats) -> None:
     """Fill each row with a direction. The matrix turns the first `rank` into orthonormal vectors.
 
     It turns the others into 0. Those have length 1, and are at right angles to all the rest.
     """
-    for j in range(len(columns)):
-        column, own = columns[order[j]], directions[j]
-        fill(own, 0.0)
-        own[order[j]] = 1.0
+    size = len(triangle)
+    for j in range(size):
+        directions[j, order[j]] = 1.0
         for k in range(min(j, rank)):
-            _add_multiple(own, directions[k], -column[k], 0)
-        for at in range(len(own) if j < rank else 0):
-            own[at] /= column[j]
-    for j in range(rank, len(columns)):
+            add_multiple(directions[j], directions[k], -triangle[k, j], 0, size)
+        for at in range(size if j < rank else 0):
+            directions[j, at] /= triangle[j, j]
+    for j in range(rank, size):
         flat = directions[j]
-        length = np.sqrt(_dot(flat, flat, 0))
+        length = np.sqrt(_dot(flat, flat))
         for at in range(len(flat)):
             flat[at] /= length
-        for k in range(len(columns)):
+        for k in range(size):
             if k < rank or k > j:
-                _add_multiple(directions[k], flat, -_dot(directions[k], flat, 0), 0)
+                add_multiple(directions[k], flat, -_dot(directions[k], flat), 0, size)
 
 
-@kernel(FLOATS, INTS, FLAGS, FLOATS, FLOATS, FLOATS, INTS, FLOATS, FLOATS)
+@kernel(FLOATS, INTS, FLAGS, FLOATS, FLOATS, FLOATS, INTS, FLOATS, FLOATS, short_loops=True)
 def find_bases(
     triangles: Floats,
     offsets: Ints,
@@ -109,22 +101,23 @@ def find_bases(
     largest = 0
     for item in range(len(ranks)):
         largest = max(largest, offsets[item + 1] - offsets[item])
-    scratch, order = np.empty(3 * largest**2), np.empty(largest, np.int64)
+    scratch, order = np.empty(4 * largest**2 + LANES), np.empty(largest, np.int64)
     read = written = 0
     for item in range(len(ranks)):
         first, size = offsets[item], offsets[item + 1] - offsets[item]
         triangle, height = matrix_in(triangles, read, size + 1, size + 1), size
         for j in range(size):
             order[j], height = j, 2 * size if diagonals[first + j] else height
-        columns, directions = matrix_in(scratch, size**2, size, height), matrix_in(scratch, 0, size, size)
-        fill(vector_in(columns, 0, columns.size), 0.0)
+        directions, pivoted = matrix_in(scratch, 0, size, size), matrix_in(scratch, size**2, size, size)
+        columns = matrix_in(scratch, 2 * size**2, size, height)
+        fill(vector_in(scratch, 0, 2 * size**2 + columns.size), 0.0)
         for j in range(size):
             for row in range(j + 1 if taken[first + j] else 0):
                 columns[j, row] = triangle[row, j] / scale[first + j]
             if diagonals[first + j]:
                 columns[j, size + j] = diagonals[first + j] / scale[first + j]
-        ranks[item] = rank = _reveal_rank(columns, order, least[item])
-        _directions(columns, order, rank, directions)
+        ranks[item] = rank = _reveal_rank(pivoted, columns, order, least[item])
+        _directions(pivoted, order, rank, directions)
         for index in range(size):
             for j in range(rank):
                 bases[written + j] = directions[j, index] / scale[first + index]
@@ -146,19 +139,19 @@ def multiply_out(
         matrix = matrix_in(matrices, at, size, size)
         for i in range(size):
             for j in range(i + 1):
-                matrix[i, j] = matrix[j, i] = _dot(root[i], root[j], 0)
-            variances[first + i], shares[first + i] = matrix[i, i], _dot(flat[i], flat[i], 0)
+                matrix[i, j] = matrix[j, i] = _dot(root[i], root[j])
+            variances[first + i], shares[first + i] = matrix[i, i], _dot(flat[i], flat[i])
         at += size**2
 
 
-@kernel(FLOATS, INTS, FLAGS, short_loops=True)
-def blank_out(matrices: Floats, offsets: Ints, lost: Flags) -> None:
-    """Put NaN in the rows and columns of the `lost` parameters."""
+@kernel(FLOATS, INTS, FLOATS, FLAGS, short_loops=True)
+def scale_and_blank(matrices: Floats, offsets: Ints, multiples: Floats, lost: Flags) -> None:
+    """Multiply each matrix, and put NaN in the rows and columns of the `lost` parameters."""
     at = 0
     for item in range(len(offsets) - 1):
         for row in range(offsets[item], offsets[item + 1]):
             for column in range(offsets[item], offsets[item + 1]):
-                matrices[at] = np.nan if lost[row] | lost[column] else matrices[at]
+                matrices[at] = np.nan if lost[row] | lost[column] else matrices[at] * multiples[item]
                 at += 1
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from srgrad_engine.arrays import Floats
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.cells import cells_of
+from srgrad_engine.backends.cost import fit_words
 from srgrad_engine.backends.labelled import LabelledBackend
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.evaluation.columns import columns_read, table_of
@@ -88,7 +89,7 @@ def bootstrap_intervals(
     )
     resampler = _CountedRows(backend, one, loss, strata) if counted else _ListedRows(backend, strata)
     rng, ends = np.random.default_rng(seed), []
-    step = max(WAVE_WORDS // (resampler.words + len(theta) * (8 * len(theta) + 800 if spread else 20)), 1)
+    step = max(WAVE_WORDS // (resampler.words + (fit_words(len(theta)) if spread else 20 * len(theta))), 1)
     for done in range(0, resamples, step):
         count = min(step, resamples - done)
         holder, sets = resampler.draw(count, rng)

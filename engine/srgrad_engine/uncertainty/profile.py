@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import special
 
-from srgrad_engine.arrays import Flags, Floats, Ints
+from srgrad_engine.arrays import Flags, Floats, Ints, in_parts
+from srgrad_engine.backends.cost import fit_words
 from srgrad_engine.fitting.refits import WAVE_WORDS, refit
 from srgrad_engine.limits import Limits
 from srgrad_engine.problem import Problem
@@ -39,8 +40,7 @@ def profile_intervals(
         return intervals
     first_steps = float(goal) * np.where(errors > 0, errors, 0.1 * np.where(centre == 0, 1, abs(centre)))
     ends = np.flatnonzero(np.repeat(wanted, 2))
-    step = max(WAVE_WORDS // (len(centre) * (8 * len(centre) + 800) + 1), 1)
-    for some in np.split(ends, range(step, len(ends), step)) if len(ends) else ():
+    for some in in_parts(ends, WAVE_WORDS // fit_words(len(centre))):
         profiles = _Profiles(centre, some // 2, 2.0 * (some % 2) - 1, first_steps[some // 2], one.limits)
         for _ in range(_MOST_ROUNDS):
             if not len(live := np.flatnonzero(profiles.open)):

@@ -7,25 +7,29 @@ from itertools import chain
 
 import numpy as np
 
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, Records
+from srgrad_engine.arrays import Floats, Ints, Ragged, Records
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import EXTENT, GRAM, QR, STORE, WAVE_WORDS, Descents, Query
+from srgrad_engine.backends.combining import combine_parts
 from srgrad_engine.backends.cpu import side_by_side
-from srgrad_engine.backends.cpu.batch import CALLBACKS, assign_thetas, combine_parts, run_tasks, take_chunks
+from srgrad_engine.backends.cpu.batch import CALLBACKS, assign_thetas, run_tasks, take_chunks
 from srgrad_engine.backends.cpu.driver import drive
 from srgrad_engine.backends.cpu.extent import NO_WEIGHTS, find_extents
 from srgrad_engine.backends.cpu.runtime import Runtime
-from srgrad_engine.backends.cpu.task import CHUNK, NEEDS_CAREFUL, require_done
+from srgrad_engine.backends.cpu.task import CHUNK
 from srgrad_engine.backends.cpu.tasks import Tasks
 from srgrad_engine.backends.lockstep import fit_in_lockstep
+from srgrad_engine.backends.outcomes import NEEDS_CAREFUL, require_done
 from srgrad_engine.compiler.pipeline import BY_THETA
 from srgrad_engine.data.rows import RowSets, as_index
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table, padded_length
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.optimizers.protocol import PRODUCTS, SAMPLE_GRADIENT, TRIANGLE, VALUE
-from srgrad_engine.optimizers.states import FitStates, Settings
+from srgrad_engine.optimizers.roles import HELD
+from srgrad_engine.optimizers.states import FIT, FitStates, Settings
 from srgrad_engine.population import Population
+from srgrad_engine.vector.lanes import LANES
 
 # Partial results that threads may hold at once, in floats.
 _PARTIALS = 1 << 20
@@ -77,7 +81,7 @@ class CpuBackend:
     def reduce(self, population: Population, query: Query) -> Ragged:
         if copy := self._on_a_copy(population, 1):
             return copy[0].reduce(copy[1], query)
-        if query.cells and (products := self._side_by_side(population, query)):
+        if query.by_cell and (products := self._side_by_side(population, query)):
             return products
         tasks = Tasks(self.runtime, self.table, population, query, self.deadline, 1)
         thetas = population.thetas
@@ -98,7 +102,7 @@ class CpuBackend:
         return answers
 
     def _side_by_side(self, population: Population, query: Query) -> Ragged | None:
-        """The products of small items with one tree, unless some need the careful program."""
+        """Find the products of one tree's cells, unless they are large or some need the careful program."""
         counts, size = population.row_counts, len(population.thetas[0])
         small = counts.max() <= side_by_side.MOST_ROWS and size <= side_by_side.MOST_PARAMETERS
         if not small or (query.derivatives, query.mode) != (BY_THETA, GRAM):
@@ -106,40 +110,32 @@ class CpuBackend:
         items = np.argsort(counts, kind="stable")
         task = Tasks(self.runtime, self.table, population.take(items[:1]), query, self.deadline, 1)
         rows = population.rows
-        answers = np.empty((len(items), (size + 1) ** 2))
+        answers = np.empty((len(items), size + 1, size + 1))
         thetas = population.thetas.values.reshape(-1, size)
         spans = rows.spans.take(population.row_set)
         require_done(
             side_by_side.products_side_by_side(task.records, spans, rows.numbers, items, thetas, answers)
         )
-        return Ragged.of_rows(answers) if np.isfinite(answers).all() else None
+        return Ragged.of_rows(answers.reshape(len(items), -1)) if np.isfinite(answers).all() else None
 
     def descend(
-        self, population: Population, query: Query, box: Floats, free: Flags, settings: Settings
+        self, population: Population, query: Query, box: Floats, roles: Floats, settings: Settings
     ) -> Descents:
         found = Descents.none(population)
         counts = population.row_counts
-        moving = np.flatnonzero(free)
+        free = np.argsort(roles, kind="stable")[np.count_nonzero(roles == HELD) :]
         items = np.argsort(counts, kind="stable")[: np.count_nonzero(counts <= side_by_side.MOST_ROWS)]
-        if not len(items) or not 0 < len(moving) <= side_by_side.MOST_PARAMETERS:
+        if not len(items) or not 0 < len(free) <= side_by_side.MOST_PARAMETERS:
             return found
         task = Tasks(self.runtime, self.table, population.take(items[:1]), query, self.deadline, 1)
         rows = population.rows.take(population.row_set)
-        places = np.where(free, np.cumsum(free) - 1, -1)
+        limits = free, roles[free], np.ascontiguousarray(box[:, free])
 
         def run(some: slice) -> int:
-            return side_by_side.descend_side_by_side(
-                task.records,
-                rows.spans,
-                rows.numbers,
-                items[some],
-                moving,
-                places,
-                box,
-                settings.tolerance,
-                settings.max_iterations,
-                *found,
-            )
+            fits = np.zeros(LANES, FIT)
+            fits["settings"] = tuple(settings)
+            given = task.records, rows.spans, rows.numbers, items[some], fits, *limits
+            return side_by_side.descend_side_by_side(*given, *found)
 
         self._share_items(len(items), self._threads_for(population, query, 10 * cost.GRADIENT_PASSES), run)
         return found

@@ -1,9 +1,11 @@
 """Many tasks in one native call, and one task shared among threads."""
 
-from srgrad_engine.arrays import Floats, Ints, Ragged, Records
-from srgrad_engine.backends.cpu.memory import address_at, address_in, call, take_ticket
-from srgrad_engine.backends.cpu.rows import COMBINE, RUN_ROWS
-from srgrad_engine.backends.cpu.task import CHUNK, DONE, NEEDS_CAREFUL, TASKS, require_done
+from srgrad_engine.arrays import Floats, Ints, Records
+from srgrad_engine.backends.combining import COMBINE
+from srgrad_engine.backends.cpu.rows import RUN_ROWS
+from srgrad_engine.backends.cpu.task import CHUNK, TASKS
+from srgrad_engine.backends.outcomes import DONE, NEEDS_CAREFUL
+from srgrad_engine.native.addresses import address_at, address_in, call, take_ticket
 from srgrad_engine.native.jit import FLOATS, INT, INTS, MATRIX, kernel
 
 # So many trees take turns on a chunk of rows while it is in the cache.
@@ -57,22 +59,3 @@ def take_chunks(run_rows: int, combine: int, task: Records, first: int, parts: F
             return outcome
         chunk = take_ticket(address_in(ticket))
     return DONE
-
-
-@kernel(INT, INT, INTS, FLOATS, INTS, INTS, FLOATS)
-def _combine_parts(
-    combine: int, mode: int, widths: Ints, totals: Floats, offsets: Ints, items: Ints, parts: Floats
-) -> int:
-    at = 0
-    for item in items:
-        total, more = address_at(totals, offsets[item]), address_at(parts, at)
-        outcome: int = call(combine, (mode, widths[item], total, more))
-        if outcome != DONE:
-            return outcome
-        at += offsets[item + 1] - offsets[item]
-    return DONE
-
-
-def combine_parts(mode: int, widths: Ints, answers: Ragged, items: Ints, parts: Floats) -> None:
-    """Take into these items' answers, in order, their answers on further rows, which lie end to end."""
-    require_done(_combine_parts(COMBINE, mode, widths, answers.values, answers.offsets, items, parts))

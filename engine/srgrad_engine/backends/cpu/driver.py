@@ -7,23 +7,16 @@ import numpy as np
 from srgrad_engine.arrays import Floats, Ints, Record, Records
 from srgrad_engine.backends.base import SUM
 from srgrad_engine.backends.cpu.batch import CALLBACKS
-from srgrad_engine.backends.cpu.memory import (
-    address_at,
-    address_in,
-    address_of,
-    call,
-    ints_at,
-    keep_alive,
-    record_at,
-)
 from srgrad_engine.backends.cpu.static_fill import keep_statics_in
-from srgrad_engine.backends.cpu.stepping import ADVANCE
-from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL, TASK, answer_length
+from srgrad_engine.backends.cpu.task import CHUNK, TASK, answer_length
 from srgrad_engine.backends.cpu.tasks import Tasks
+from srgrad_engine.backends.outcomes import DONE, EXPIRED, NEEDS_CAREFUL
+from srgrad_engine.backends.stepping import ADVANCE
 from srgrad_engine.data.table import padded_length
 from srgrad_engine.deadline import Deadline
+from srgrad_engine.native.addresses import address_at, address_in, address_of, call, ints_at, record_at
 from srgrad_engine.native.jit import FLOATS, INT, MATRIX, inlined, inner, inner_on_views, kernel, records
-from srgrad_engine.native.views import fill, ints_in, vector_in
+from srgrad_engine.native.views import fill, ints_in, keep_alive, vector_in
 from srgrad_engine.optimizers.adam import sampled_place
 from srgrad_engine.optimizers.protocol import (
     FINISHED,

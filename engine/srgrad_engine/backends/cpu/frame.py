@@ -6,11 +6,11 @@ It starts with the address of every slot. The scalars follow, and then a block o
 import numpy as np
 
 from srgrad_engine.arrays import Ints, Record
-from srgrad_engine.backends.cpu.memory import address_in, call, floats_at, ints_at
-from srgrad_engine.backends.cpu.vectors import fill_vector
 from srgrad_engine.compiler import layout
 from srgrad_engine.compiler.graph import float_of
+from srgrad_engine.native.addresses import address_in, call, floats_at, ints_at
 from srgrad_engine.native.jit import inlined, inner, inner_on_views
+from srgrad_engine.native.vectors import put_vector
 from srgrad_engine.operators.terms import CONST
 from srgrad_engine.vector.lanes import LANES
 
@@ -78,7 +78,7 @@ def set_up_frame(task: Record, program: int, theta: int, frame: Ints) -> None:
     for at in range(len(inputs)):
         payload = inputs[at, 2]
         value = float_of(payload) if inputs[at, 0] == CONST else floats_at(theta + 8 * payload, 1)[0]
-        fill_vector(frame[inputs[at, 1]], value)
+        put_vector(frame[inputs[at, 1]], value)
     run(task, program, frame, layout.SCALAR_CODE, 1)
 
 

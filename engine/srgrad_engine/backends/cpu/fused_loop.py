@@ -11,11 +11,11 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from srgrad_engine.arrays import Ints
-from srgrad_engine.backends.cpu.loops import SUM_LANES, SUMS, accumulate, load, pointer_to, splat
 from srgrad_engine.backends.cpu.programs import section
 from srgrad_engine.compiler import layout
 from srgrad_engine.compiler.graph import float_of
 from srgrad_engine.native.jit import processor
+from srgrad_engine.native.loops import SUM_LANES, SUMS, accumulate, load, pointer_to, splat
 from srgrad_engine.operators.table import ARITIES, PRIMITIVES
 from srgrad_engine.operators.terms import CONST
 from srgrad_engine.vector.lanes import FLOAT_LANES, INT64, LANES, Lanes

@@ -9,11 +9,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from srgrad_engine.backends.cpu.loops import load, pointer_to, store
-from srgrad_engine.backends.cpu.memory import callback, ints_at
 from srgrad_engine.compiler.graph import ADD, COS, DIV, SIN
 from srgrad_engine.compiler.layout import WIDTH
+from srgrad_engine.native.addresses import callback, ints_at
 from srgrad_engine.native.jit import intrinsic
+from srgrad_engine.native.loops import load, pointer_to, store
 from srgrad_engine.operators.table import ARITIES, PRIMITIVES
 from srgrad_engine.vector.lanes import INT64, LANES, Lanes
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from srgrad_engine.arrays import Ints, Record
 from srgrad_engine.backends.base import STORE, SUM, Query
-from srgrad_engine.backends.cpu.memory import address_of
 from srgrad_engine.backends.cpu.task import USAGE, USAGE_OFFSET
 from srgrad_engine.compiler import layout, pipeline
 from srgrad_engine.compiler.graph import ADD, MUL
 from srgrad_engine.compiler.tree import NODE_BYTES, POSTFIX, flat_tapes
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.lru import Lru
+from srgrad_engine.native.addresses import address_of
 from srgrad_engine.operators.table import ARITIES
 from srgrad_engine.population import Population
 

@@ -19,30 +19,30 @@ from srgrad_engine.backends.cpu.frame import (
     section,
     set_up_frame,
 )
-from srgrad_engine.backends.cpu.loops import SUM_LANES
-from srgrad_engine.backends.cpu.memory import (
+from srgrad_engine.backends.cpu.task import CHUNK, TASK, answer_length, expired
+from srgrad_engine.backends.outcomes import DONE, EXPIRED, NEEDS_CAREFUL
+from srgrad_engine.compiler import layout
+from srgrad_engine.linalg.householder import absorb
+from srgrad_engine.linalg.products import (
+    IN_A_TRIANGLE,
+    add_four_products,
+    add_products,
+    add_triangle,
+    total_of,
+)
+from srgrad_engine.native.addresses import (
     address_at,
     address_in,
     call,
     callback,
     floats_at,
     ints_at,
-    keep_alive,
     on_the_stack,
     record_at,
 )
-from srgrad_engine.backends.cpu.products import (
-    IN_A_TRIANGLE,
-    absorb,
-    add_four_products,
-    add_products,
-    add_triangle,
-    total_of,
-)
-from srgrad_engine.backends.cpu.task import CHUNK, DONE, EXPIRED, NEEDS_CAREFUL, TASK, answer_length, expired
-from srgrad_engine.compiler import layout
 from srgrad_engine.native.jit import inlined, inner, inner_on_views
-from srgrad_engine.native.views import all_finite, copy_into, fill, matrix_in, vector_in
+from srgrad_engine.native.loops import SUM_LANES
+from srgrad_engine.native.views import all_finite, fill, keep_alive, matrix_in, vector_in
 from srgrad_engine.vector.lanes import LANES
 
 _ROWS_BETWEEN_CLOCK_READINGS = 1024
@@ -159,39 +159,13 @@ def _run_chunk(task: Record, program: int, first: int, last: int, result: Floats
                 _write_block(task, program, frame, rows, matrix_in(result, 0, width, task.count), place)
             elif mode == QR:
                 _write_block(task, program, frame, rows, matrix_in(sums, 0, width, block), 0)
-                absorb(matrix_in(result, 0, width, width), matrix_in(sums, 0, width, block), rows)
+                absorb(matrix_in(result, 0, width, width), matrix_in(sums, 0, width, block), rows, 0.0)
             else:
                 _add_block(program, needed(task, program, layout.TERMS), frame, mode, rows, sums)
         place += rows
     if mode in (SUM, GRAM):
         _scale_sums(needed(task, program, layout.OUTPUTS), frame, mode, sums, width, result)
     return True
-
-
-@inner
-def _combine(mode: int, width: int, total: Floats, part: Floats) -> None:
-    """Make `total` the answer on its own rows and then those of `part`."""
-    if mode != QR:
-        for at in range(len(total)):
-            total[at] += part[at]
-        return
-    if not total.any():
-        copy_into(total, part)
-        return
-    columns = np.zeros((width, width + LANES - 1 & -LANES))
-    for row in range(width):
-        for column in range(row, width):
-            columns[column, row] = part[row * width + column]
-    absorb(matrix_in(total, 0, width, width), columns, width)
-
-
-def combine(mode: int, width: int, total: int, part: int) -> int:
-    length = width if mode == SUM else width * width
-    _combine(mode, width, floats_at(total, length), floats_at(part, length))
-    return DONE
-
-
-COMBINE = callback(combine)
 
 
 @inner_on_views

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Records
-from srgrad_engine.backends.cpu.memory import address_of
 from srgrad_engine.backends.cpu.programs import Program
 from srgrad_engine.backends.cpu.static_fill import fill_statics
 from srgrad_engine.data.table import Table, padded_length
 from srgrad_engine.lru import Lru
+from srgrad_engine.native.addresses import address_of
 
 # Below this many rows, looking a column up costs more than computing it again.
 ROWS_TO_LOOK_UP = 20_000

@@ -2,10 +2,11 @@
 
 from srgrad_engine.arrays import Floats, Record, Records
 from srgrad_engine.backends.cpu.frame import block_rows, move_to, open_frame, run, section
-from srgrad_engine.backends.cpu.memory import address_in, ints_at, keep_alive
 from srgrad_engine.backends.cpu.task import TASKS, expired
 from srgrad_engine.compiler import layout
+from srgrad_engine.native.addresses import address_in, ints_at
 from srgrad_engine.native.jit import FLOATS, inner, inner_on_views, kernel
+from srgrad_engine.native.views import keep_alive
 from srgrad_engine.vector.lanes import LANES
 
 

@@ -4,10 +4,9 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Record, Records
 from srgrad_engine.backends.base import STORE, SUM
-from srgrad_engine.backends.cpu.memory import address_at, address_in, floats_at, now, record_at
 from srgrad_engine.compiler import layout
 from srgrad_engine.data.rows import SPAN
-from srgrad_engine.errors import DeadlineExceeded
+from srgrad_engine.native.addresses import address_at, address_in, floats_at, now, record_at
 from srgrad_engine.native.jit import (
     FLOATS,
     INT,
@@ -55,20 +54,8 @@ USAGE = structure(
 )
 USAGE_OFFSET = 8 * layout.SPARE
 
-# The outcomes, the worst first. A callback that raises, which only lack of memory causes, returns 0.
-FAILED, EXPIRED, NEEDS_CAREFUL, DONE = range(4)
-
 # Rows are reduced a chunk at a time and chunks in order, so how threads share them changes no bit.
 CHUNK = 8192
-
-
-def require_done(outcome: int) -> int:
-    """Raises for the outcomes that are errors, and passes on the others."""
-    if outcome == EXPIRED:
-        raise DeadlineExceeded
-    if outcome == FAILED:
-        raise MemoryError("a kernel could not allocate its scratch memory")
-    return outcome
 
 
 @inner_on_views

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, Records
+from srgrad_engine.arrays import Floats, Ints, Ragged, Records
 from srgrad_engine.backends.base import STORE, SUM, Descents, Query
 from srgrad_engine.backends.cpu.backend import CpuBackend
 from srgrad_engine.backends.gpu.gpu import Gpu
@@ -65,7 +65,7 @@ class GpuBackend:
         return self.cpu.label_codes(rows, category)
 
     def descend(
-        self, population: Population, query: Query, box: Floats, free: Flags, settings: Settings
+        self, population: Population, query: Query, box: Floats, roles: Floats, settings: Settings
     ) -> Descents:
         return Descents.none(population)
 

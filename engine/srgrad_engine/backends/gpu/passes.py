@@ -6,7 +6,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Ragged, Records, offsets_of, runs
 from srgrad_engine.backends.base import Query
-from srgrad_engine.backends.cpu.batch import combine_parts
+from srgrad_engine.backends.combining import combine_parts
 from srgrad_engine.backends.gpu.device import Buffer, DeviceFull
 from srgrad_engine.backends.gpu.gpu import Gpu
 from srgrad_engine.backends.gpu.programs import Programs

@@ -58,12 +58,6 @@ def address_in(_: Any, array: Any) -> Any:
 
 
 @intrinsic
-def keep_alive(_: Any, value: Any) -> Any:
-    """A use of an array that does nothing, placed after the last use of its address."""
-    return types.none(value), lambda context, builder, signature, arguments: context.get_dummy_value()
-
-
-@intrinsic
 def on_the_stack(_: Any, count: Any) -> Any:
     """The address of a constant number of words, which last until the calling function returns."""
     if not isinstance(count, types.IntegerLiteral):

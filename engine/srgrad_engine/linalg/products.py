@@ -3,27 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numba import types
 from numba.core import cgutils
 
 from srgrad_engine.arrays import Floats
-from srgrad_engine.backends.cpu.loops import (
+from srgrad_engine.native.addresses import address_at
+from srgrad_engine.native.jit import inlined, intrinsic
+from srgrad_engine.native.loops import (
     SUM_LANES,
     SUMS,
     accumulate,
-    copies,
     first_lanes,
     load,
     pointer_to,
-    store,
 )
-from srgrad_engine.backends.cpu.memory import address_at, address_in, floats_at, on_the_stack
-from srgrad_engine.native.jit import FLOAT, INT, inlined, inner_on_views, intrinsic, kernel
-from srgrad_engine.native.views import matrix_in, vector_in
+from srgrad_engine.native.vectors import Numbers, fused_multiply_add, put_vector, vector_at
+from srgrad_engine.native.views import upwards
 from srgrad_engine.vector.lanes import INT64, LANES, Lanes
 
-_FOUR_SUMS = 4 * SUM_LANES
 # The sums of all the products of so many columns just fit the registers of AVX-512.
 IN_A_TRIANGLE = 6
 
@@ -98,77 +95,19 @@ def add_triangle(_: Any, sums: Any, columns: Any, count: Any, rows: Any) -> Any:
     return types.none(*[types.int64] * 4), emit
 
 
-@intrinsic
-def add_multiple(_: Any, target: Any, source: Any, amount: Any, rows: Any) -> Any:
-    """Add a multiple of one column to another. It writes whole vectors, past the last row."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target, source, amount, rows = arguments
-        multiple = copies(builder, amount)
-        with cgutils.for_range_slice(builder, INT64(0), rows, INT64(LANES)) as (row, _count):
-            store(load(builder, source, row).fma(multiple, load(builder, target, row)), target, row)
-        return context.get_dummy_value()
-
-    return types.none(types.int64, types.int64, types.float64, types.int64), emit
-
-
 @inlined
 def total_of(sums: Floats) -> float:
+    """Add up the SUM_LANES running sums."""
     return float(((sums[0] + sums[4]) + (sums[1] + sums[5])) + ((sums[2] + sums[6]) + (sums[3] + sums[7])))
 
 
 @inlined
-def _dots(columns: Floats, j: int, first: int, rows: int, sums: Floats) -> None:
-    """The running sums of column j times each of the four from `first` on, or of as many as there are."""
-    own, step = address_in(columns[j]), columns.strides[0]
-    other = own + step * (first - j)
-    for lane in range(_FOUR_SUMS):
-        sums[lane] = 0.0
-    if first + 4 <= len(columns):
-        others = other, other + step, other + 2 * step, other + 3 * step
-        add_four_products(address_in(sums), own, -1, others, (-1, -1, -1, -1), rows)
-        return
-    for at in range(len(columns) - first):
-        add_products(address_at(sums, SUM_LANES * at), own, -1, other + step * at, -1, rows)
-
-
-@inner_on_views
-def absorb(triangle: Floats, columns: Floats, rows: int) -> None:
-    """Make `triangle` the R of the QR factorisation of itself stacked on a block, which is destroyed.
-
-    One Householder reflection for each column; `columns` holds the block transposed, with room for whole
-    vectors. A column that is not finite is marked on the diagonal, and takes no part.
-    """
-    sums = floats_at(on_the_stack(_FOUR_SUMS), _FOUR_SUMS)
-    for j in range(len(triangle)):
-        _dots(columns, j, j, rows, sums)
-        below = total_of(sums)
-        if not np.isfinite(triangle[j, j] ** 2 + below):
-            triangle[j, j] = np.nan
-        if below == 0 or np.isnan(triangle[j, j]):
-            continue
-        diagonal = -np.copysign(np.sqrt(triangle[j, j] ** 2 + below), triangle[j, j])
-        lead = triangle[j, j] - diagonal
-        triangle[j, j], by_diagonal, by_lead = diagonal, 1 / diagonal, 1 / lead
-        for k in range(j + 1, len(triangle)):
-            at = (k - j) % 4
-            if at == 0:
-                _dots(columns, j, k, rows, sums)
-            dot = total_of(vector_in(sums, SUM_LANES * at, SUM_LANES))
-            amount = (lead * triangle[j, k] + dot) * by_diagonal * by_lead
-            triangle[j, k] += amount * lead
-            add_multiple(address_in(columns[k]), address_in(columns[j]), amount, rows)
-
-
-@kernel(FLOAT[:, :, ::1], INT)
-def triangulate(stack: Floats, rows: int) -> Floats:
-    """The R of each of a stack of blocks, laid out as `absorb` takes them."""
-    count, width, length = stack.shape
-    triangles = np.zeros((count, width, width))
-    for at in range(count):
-        absorb(
-            matrix_in(triangles, at * width**2, width, width),
-            matrix_in(stack, at * width * length, width, length),
-            rows,
-        )
-    return triangles
+def add_multiple(target: Numbers, source: Numbers, amount: Any, first: int, stop: int) -> None:
+    """Add a multiple of one array to another, from entry `first` to before `stop`."""
+    if target.itemsize == 8:
+        while first + LANES <= stop:
+            to, of = address_at(target, first), address_at(source, first)
+            put_vector(to, fused_multiply_add(vector_at(of), amount, vector_at(to)))
+            first += LANES
+    for at in upwards(first, stop):
+        target[at] += amount * source[at]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Ragged, Records
-from srgrad_engine.backends.cpu.memory import address_at, address_in, call, callback, floats_at, record_at
-from srgrad_engine.backends.cpu.task import DONE, require_done
+from srgrad_engine.backends.outcomes import DONE, require_done
 from srgrad_engine.backends.threads import ThreadPool
+from srgrad_engine.native.addresses import address_at, address_in, call, callback, floats_at, record_at
 from srgrad_engine.native.jit import FLAG, FLOATS, INT, INTS, kernel, records
 from srgrad_engine.native.views import copy_into, vector_in
 from srgrad_engine.optimizers.protocol import vectors_of

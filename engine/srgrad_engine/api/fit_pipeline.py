@@ -1,0 +1,211 @@
+"""What happens to a fit on any route: how far it is searched, and what is found at its end."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from srgrad_engine.api.describing import report_size
+from srgrad_engine.api.evaluating import Evaluated, evaluated
+from srgrad_engine.arrays import Flags, Ints
+from srgrad_engine.backends import cost
+from srgrad_engine.backends.base import Backend
+from srgrad_engine.deadline import Deadline
+from srgrad_engine.errors import DeadlineExceeded, Refusal
+from srgrad_engine.evaluation.evaluate import evaluate
+from srgrad_engine.fitting.plan import Plan, method_for
+from srgrad_engine.fitting.problem import FitProblem
+from srgrad_engine.fitting.results import Fitted
+from srgrad_engine.fitting.scale import best_scaled
+from srgrad_engine.fitting.solve import solve
+from srgrad_engine.optimizers import protocol
+from srgrad_engine.optimizers.roles import NONLINEAR
+from srgrad_engine.optimizers.states import Settings
+from srgrad_engine.population import Population
+from srgrad_engine.problem import Problem
+from srgrad_engine.search.groups import search_each
+from srgrad_engine.search.labelled import search_labelled
+from srgrad_engine.search.rounds import MOST_ROUNDS, PASSES_A_ROUND, SAMPLED_ROWS, USUAL_ROUNDS
+from srgrad_engine.uncertainty.report import Reports, Uncertainty, report
+from srgrad_engine.validation import Batch
+from srgrad_engine.waves import NO_SET
+
+# After the search has stopped, a fit has so many seconds to measure what it has reached.
+_GRACE = 1.0
+_RESTARTS_OF_A_GUESS = 4
+# One round of the search costs many times a short fit, so `auto` takes one for each ten steps beyond thirty.
+_STEPS_WITHOUT_A_ROUND, _STEPS_A_ROUND = 30, 10
+_TOO_LATE = "the timeout passed before this item's start could be evaluated"
+
+
+class FitOptions(NamedTuple):
+    """How to fit, and what to find at each fitted theta, which may take `extra_seconds` after the deadline.
+
+    `search` is "local", "global" or "auto". There is a report if there is a `confidence` for its intervals.
+    """
+
+    method: str
+    search: str
+    settings: Settings
+    restarts: int | None
+    scale: bool
+    gradient: bool
+    explained: bool
+    confidence: float | None
+    extra_seconds: float
+
+    def rounds_for(self, guessed: bool) -> int:
+        """The most rounds of the global search, for an item whose start was `guessed` or was given."""
+        if self.search != "auto" or not guessed or self.restarts is not None:
+            return MOST_ROUNDS if self.search == "global" else 0
+        rounds = math.ceil((self.settings.max_iterations - _STEPS_WITHOUT_A_ROUND) / _STEPS_A_ROUND)
+        return min(max(rounds, 0), MOST_ROUNDS)
+
+    def restarts_for(self, guessed: bool) -> int:
+        """A guessed start that gets no global search gets restarts in its place."""
+        if self.restarts is not None:
+            return self.restarts
+        return _RESTARTS_OF_A_GUESS if guessed and not self.rounds_for(guessed) else 0
+
+    def with_extra_time(self, backend: Backend) -> Backend:
+        """The back end for what follows fits that stop searching at its deadline."""
+        return backend.until(backend.deadline.extended(_GRACE).extended(self.extra_seconds))
+
+    def usual_rounds(self, batch: Batch) -> int:
+        """About how many rounds the searches of a batch take in all."""
+        counts = {True: len(batch.guessed), False: len(batch.trees) - len(batch.guessed)}
+        return sum(count * min(self.rounds_for(guessed), USUAL_ROUNDS) for guessed, count in counts.items())
+
+    def size(self, batch: Batch) -> tuple[float, int]:
+        """The passes and the numbers of a batch of such fits. An entry's name counts as a number."""
+        passes, numbers = report_size(batch, Uncertainty(self.confidence)) if self.confidence else (0, 0)
+        passes += cost.fit_passes(self.settings.max_iterations, 1 + self.restarts_for(bool(batch.guessed)))
+        sampled = SAMPLED_ROWS / max(len(batch.split.rows), SAMPLED_ROWS)
+        searching = PASSES_A_ROUND * sampled * self.usual_rounds(batch) / max(len(batch.trees), 1)
+        return passes + searching, numbers + (2 + self.gradient) * len(batch.thetas.values)
+
+
+class FitResults(NamedTuple):
+    """Fits, the population at their thetas, and what else was asked for. `validation_losses` is by item.
+
+    `places` are the items' in the request.
+    """
+
+    places: list[int]
+    fitted: Fitted
+    population: Population
+    evaluated: Evaluated | None
+    validation_losses: dict[int, float]
+    reports: Reports | None
+
+
+class FitTask(NamedTuple):
+    """Some items to fit, on a back end that has time for what follows the fits too.
+
+    `guessed` marks the entries of their starts that nobody gave. `held_out` is as a `Wave` has it, and
+    `places` are the items' in the request. Items are `alike` if they are one model on many sets of rows.
+    """
+
+    problem: Problem
+    guessed: Flags
+    held_out: Ints | None
+    places: list[int]
+    alike: bool
+
+
+def fit_all(
+    task: FitTask, options: FitOptions, stop: Deadline, local: Fitted | None = None, searching: bool = True
+) -> Fitted:
+    """Fit the items until `stop`. If `searching` is put off, its results are later given back as `local`."""
+    problem, guessed = task.problem, task.guessed
+    problem.population.kept = {}
+    if options.scale:
+        problem = problem.at(best_scaled(problem))
+    problem = problem.until(stop.extended(_GRACE))
+    if not problem.has_priors:
+        return _fit_by_one_method(problem, task.alike, guessed, options, stop, local, searching)
+    # Priors may change the method, so the items that have them are fitted apart.
+    has_priors = np.bincount(problem.thetas.owners, problem.limits.precisions, problem.count) > 0
+    fitted = Fitted.unmeasured(problem.thetas)
+    for items in (np.flatnonzero(has_priors == kind) for kind in np.unique(has_priors)):
+        some = problem.take(items), task.alike, guessed[problem.thetas.places(items)]
+        fitted.put(items, _fit_by_one_method(*some, options, stop, local and local.take(items), searching))
+    return fitted
+
+
+def _fit_by_one_method(
+    items: Problem,
+    alike: bool,
+    guessed: Flags,
+    options: FitOptions,
+    stop: Deadline,
+    local: Fitted | None,
+    searching: bool,
+) -> Fitted:
+    plan = Plan(method_for(items.loss, options.method, items.has_priors), options.settings, stop)
+    problem, rounds = (
+        FitProblem.of(items, plan.method, alike),
+        np.full(items.count, options.rounds_for(False)),
+    )
+    problem.restarts[:] = options.restarts_for(False)
+    if guessed.any():
+        unstarted = np.unique(problem.thetas.owners[guessed])
+        rounds[unstarted], problem.restarts[unstarted] = options.rounds_for(True), options.restarts_for(True)
+    if rounds.any():
+        rounds *= np.bincount(problem.thetas.owners, problem.roles == NONLINEAR, problem.count) > 0
+    if not searching and options.restarts is None and guessed.any():
+        problem.restarts[unstarted[rounds[unstarted] > 0]] = _RESTARTS_OF_A_GUESS
+    if not searching or not rounds.any():
+        return local or solve(problem, plan)
+    if alike and not problem.population.labelled:
+        every = options.search == "global"
+        return search_each(problem, guessed[: len(problem.thetas[0])], plan._replace(rounds=rounds[0]), every)
+    fitted = local or Fitted.unmeasured(problem.thetas)
+    if not local and len(plain := np.flatnonzero(rounds == 0)):
+        fitted.put(plain, solve(problem.take(plain), plan))
+    for item in np.flatnonzero(rounds)[:, None]:
+        if local and stop.remaining < 0:
+            fitted.stops[item[fitted.stops[item] != protocol.UNMEASURED]] = protocol.DEADLINE
+            continue
+        unknown = guessed[problem.thetas.places(item)]
+        found = search_labelled(problem.take(item), unknown, plan._replace(rounds=int(rounds[item[0]])))
+        fitted.put(item, Fitted.joined([found, fitted.take(item)]).best() if found.timed_out[0] else found)
+    return fitted
+
+
+def finish_fits(
+    task: FitTask, fitted: Fitted, options: FitOptions, refusals: dict[int, Refusal]
+) -> tuple[Ints, FitResults]:
+    """Find what else the options ask for at the fitted thetas. Also returns which items have a result.
+
+    The others, which the time did not reach, go into `refusals`.
+    """
+    problem, _, held_out, places, _ = task
+    late = fitted.stops == protocol.UNMEASURED
+    measured = np.flatnonzero(~late)
+    if len(measured) < len(late):
+        refusals |= dict.fromkeys(np.array(places)[late].tolist(), DeadlineExceeded(_TOO_LATE))
+        problem, fitted, places = (
+            problem.take(measured),
+            fitted.take(measured),
+            np.array(places)[measured].tolist(),
+        )
+    problem = problem.at(fitted.thetas)
+    at_the_end, validation_losses, reported = None, {}, None
+    if options.scale:
+        # As an evaluation finds them, so that the two agree to the bit.
+        problem = problem.at(best_scaled(problem))
+        fitted = fitted._replace(thetas=problem.thetas, losses=evaluate(problem).losses)
+    if options.gradient or options.explained:
+        at_the_end = evaluated(problem, options.gradient, options.explained)
+    if held_out is not None:
+        items = np.flatnonzero(held_out[measured] != NO_SET)
+        validating = replace(problem.population.take(items), row_set=held_out[measured][items])
+        losses = evaluate(
+            Problem.unlimited(problem.backend, validating, problem.loss, problem.weights)
+        ).losses
+        validation_losses = dict(zip(items.tolist(), losses.tolist(), strict=True))
+    if options.confidence and problem.count:
+        reported = report(problem, Uncertainty(options.confidence))
+    return measured, FitResults(places, fitted, problem.population, at_the_end, validation_losses, reported)
