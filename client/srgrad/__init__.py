@@ -18,6 +18,7 @@ from srgrad._errors import (
 from srgrad._groups import GroupFits
 from srgrad._job import Job
 from srgrad._objective import Objective
+from srgrad._population import Population
 from srgrad._results import Evaluation, Fit, Prediction, Progress, Report, Tree
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Job",
     "NotFound",
     "Objective",
+    "Population",
     "Prediction",
     "Progress",
     "Report",

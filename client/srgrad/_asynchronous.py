@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
@@ -128,15 +127,13 @@ class AsyncDataset(Description, _Twin):
             theta is None
             or np.isnan(floats(list(theta.values()) if isinstance(theta, Mapping) else theta)).any()
         )
-        search = options.get("search", "auto")
-        searching = search == "global" or (unstarted and search == "auto" and options.get("restarts") is None)
         # The items of a batch share one deadline, so a call that has its own or may take long is sent alone.
-        if searching or options.get("timeout") is not None:
+        if unstarted or options.get("search") == "global" or options.get("timeout") is not None:
             return await self._run(Dataset.fit, expression, theta, **options)
         result: Fit = await self._merged(
             "fit", Dataset.fit_batch, expression, theta, {**options, "formula": True}
         )
-        return result if options.get("formula") else replace(result, formula=None)
+        return result
 
     compile = _same(Dataset.compile)
     tree = _same(Dataset.tree)

@@ -1,4 +1,4 @@
-"""JSON in and out, with the retries that are safe."""
+"""Documents in and out, with the retries that are safe."""
 
 import itertools
 import random
@@ -10,9 +10,10 @@ from urllib.parse import quote, urlencode
 import numpy as np
 import orjson
 
+from srgrad._arrow import Rows
 from srgrad._errors import SrgradError, Unavailable, error_for
 from srgrad._replies import document_in, pause_asked
-from srgrad._transport import NotSent, Transport
+from srgrad._transport import Formats, NotSent, Transport
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 4.0
 # A server that asks for a longer pause is not waited for.
@@ -22,6 +23,8 @@ _jitter = random.SystemRandom()
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, Rows):
+        return np.ascontiguousarray(value.matrix)
     if isinstance(value, range) or hasattr(value, "__array__"):
         return np.asarray(value).tolist()
     raise TypeError
@@ -41,23 +44,35 @@ def target(*segments: str, **query: object) -> str:
 
 
 class Channel:
-    """A transport that speaks JSON, raises the service's errors, and retries where that is safe."""
+    """A transport that reads replies, raises the service's errors, and retries where that is safe."""
 
     def __init__(self, transport: Transport, retries: int) -> None:
         self.transport, self._retries = transport, retries
 
-    def call(self, method: str, target: str, body: bytes | IO[bytes] = b"", once: bool = False) -> Any:
-        return self.exchange(method, target, body, once)[1]
+    def call(
+        self,
+        method: str,
+        target: str,
+        body: bytes | IO[bytes] = b"",
+        once: bool = False,
+        formats: Formats = (),
+    ) -> Any:
+        return self.exchange(method, target, body, once, formats)[1]
 
     def exchange(
-        self, method: str, target: str, body: bytes | IO[bytes] = b"", once: bool = False
+        self,
+        method: str,
+        target: str,
+        body: bytes | IO[bytes] = b"",
+        once: bool = False,
+        formats: Formats = (),
     ) -> tuple[int, Any]:
         """A request to be run only `once` is sent again only if it is known not to have run."""
         unsure = False
         for attempt in itertools.count():
             asked = 0.0
             try:
-                reply = self.transport.exchange(method, target, body, once)
+                reply = self.transport.exchange(method, target, body, once, formats)
                 # An earlier try has deleted it.
                 if reply.status == 404 and unsure and method == "DELETE":
                     return reply.status, None

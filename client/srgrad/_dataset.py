@@ -8,9 +8,10 @@ from typing import Any, Literal, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from srgrad._arrow import Rows
 from srgrad._channel import Channel, target
 from srgrad._errors import SrgradError, error_for
-from srgrad._frames import column_names, feature_rows
+from srgrad._frames import new_rows
 from srgrad._groups import GroupFits, groups_from
 from srgrad._job import Job
 from srgrad._objective import Objective
@@ -27,6 +28,7 @@ from srgrad._options import (
     RowOptions,
     Theta,
 )
+from srgrad._population import Population
 from srgrad._requests import JOB_ITEMS, Requests, in_parts
 from srgrad._results import (
     Evaluation,
@@ -127,7 +129,7 @@ class Dataset(Description):
         `report=True` the result has standard errors and intervals too.
         """
         request = self._requests.written("fit", expression, theta, {**options, "formula": True})
-        return fit_from(self._requests.send("fit", request), request, options.get("formula", False))
+        return fit_from(self._requests.send("fit", request), request)
 
     def fit_batch(
         self,
@@ -171,7 +173,7 @@ class Dataset(Description):
             first, stop = places[0], places[-1] + 1
             own = {
                 "groups": {"start": first, "stop": stop},
-                "thetas": None if starts is None else starts[first:stop],
+                "thetas": None if starts is None else Rows(starts[first:stop], "thetas"),
             }
             return self._requests.ask(
                 "fit/groups",
@@ -226,7 +228,7 @@ class Dataset(Description):
         if X is None:
             replies = [self._requests.ask("predict", expression, theta, fields)]
         else:
-            rows, labels, noise = self._new_rows(X, options, bands)
+            rows, labels, noise = new_rows(self, X, options, bands)
 
             def send(places: Sequence[int]) -> Any:
                 some = (
@@ -235,35 +237,21 @@ class Dataset(Description):
                     else slice(None)
                 )
                 own = {
-                    "X": rows[some],
+                    "X": Rows(rows[some], self.features),
                     "labels": {name: given[some] for name, given in labels.items()} or None,
                     **{role: values[some] for role, values in noise.items()},
                 }
                 return self._requests.ask("predict", expression, theta, fields | own)
 
             replies = list(in_parts(range(len(rows)), JOB_ITEMS, send))
-        joined = {
-            name: [value for reply in replies for value in reply.get(name, ())]
-            for name in ("predictions", "confidence_band", "prediction_band", "warnings")
+        joined: dict[str, Any] = {
+            name: np.concatenate([np.asarray(reply[name], np.float64) for reply in replies])
+            for name in ("predictions", *("confidence_band", "prediction_band") * bands)
         }
-        status = min(reply["status"] for reply in replies)
-        return prediction_from(joined | {"status": status}) if bands else floats(joined["predictions"])
-
-    def _new_rows(
-        self, X: Any, options: Mapping[str, Any], bands: bool
-    ) -> tuple[list[Any], dict[str, list[Any]], dict[str, list[float]]]:
-        """The rows, their labels, and any weights and sigma: from the options, or else from X's columns."""
-        given = {name: X[name] for name in self.categories if name in (column_names(X) or ())} | dict(
-            options.get("labels") or {}
-        )
-        labels = {name: np.asarray(column, object).tolist() for name, column in given.items()}
-        rows, noise = feature_rows(X, self.features).tolist(), {}
-        for role, name in (("weights", self.weights), ("sigma", self.sigma)):
-            values = options.get(role)
-            values = X[name] if values is None and bands and name in (column_names(X) or ()) else values
-            if values is not None:
-                noise[role] = [float(values)] * len(rows) if np.ndim(values) == 0 else floats(values).tolist()
-        return rows, labels, noise
+        joined["warnings"] = [warning for reply in replies for warning in reply.get("warnings", ())]
+        joined["status"] = min(reply["status"] for reply in replies)
+        predictions: Floats = joined["predictions"]
+        return prediction_from(joined) if bands else predictions
 
     def predict_batch(
         self,
@@ -281,8 +269,8 @@ class Dataset(Description):
         """
         fields: dict[str, Any] = {**options, "bands": bands or None}
         if X is not None:
-            rows, labels, noise = self._new_rows(X, options, bands)
-            fields |= {"X": rows, "labels": labels or None, **noise}
+            rows, labels, noise = new_rows(self, X, options, bands)
+            fields |= {"X": Rows(rows, self.features), "labels": labels or None, **noise}
         return list(
             map(
                 prediction_from,
@@ -345,6 +333,13 @@ class Dataset(Description):
         return Objective(
             self._requests.ask, tree, tree, {name: fields[name] for name in fields.keys() - notation}
         )
+
+    def population(self, expressions: Iterable[object], **options: Unpack[FitOptions]) -> Population:
+        """Hold many models, to evaluate, fit or predict them again and again with arrays for all at once.
+
+        That is the fastest way for many small models. Making one from `Tree`s sends nothing.
+        """
+        return Population(self, self._requests, expressions, options)
 
     def submit(
         self,

@@ -6,6 +6,8 @@ from functools import cache
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from srgrad._errors import error_for
 from srgrad._functions import source_of
 from srgrad._operators import Operators
@@ -28,7 +30,9 @@ def item(expression: object, theta: Theta | None, operators: Operators) -> dict[
     else:
         fields = _foreign(expression, operators)
     if theta is not None:
-        fields["theta"] = theta
+        # JSON would write a narrower float as its shortest decimal, which is another number.
+        narrow = type(theta) is np.ndarray and theta.dtype.char in "ef"
+        fields["theta"] = floats(theta) if narrow else theta
     return fields
 
 

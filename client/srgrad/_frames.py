@@ -41,7 +41,7 @@ def _numbers(values: Any) -> Floats:
         array.dtype == object and any(isinstance(each, _TIMES) for each in array.flat)
     ):
         raise TypeError("it holds dates, durations or complex numbers; give them in the dataset's own unit")
-    return np.asarray(np.ma.filled(array.astype(np.float64), np.nan))
+    return np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
 
 
 def feature_rows(data: Any, features: Sequence[str]) -> Floats:
@@ -51,7 +51,7 @@ def feature_rows(data: Any, features: Sequence[str]) -> Floats:
         names = _feature_columns(names, features)
     try:
         if names:
-            return np.column_stack([_numbers(data[name]) for name in names])
+            return np.array([_numbers(data[name]) for name in names]).T
         rows = _numbers(data)
     except (ValueError, TypeError) as error:
         raise error_for("invalid_request", f"X is not a table of numbers: {error}") from None
@@ -85,3 +85,27 @@ def with_index_columns(data: Any, wanted: Collection[Any]) -> Any:
         name for name in index.names if name is not None and name in wanted and name not in data.columns
     ]
     return data.reset_index(levels) if levels else data
+
+
+def new_rows(
+    dataset: Any, X: Any, options: Mapping[str, Any], bands: bool
+) -> tuple[Floats, dict[str, list[Any]], dict[str, Floats]]:
+    """The rows to predict, their labels, and any weights and sigma: from the options, or else from X."""
+    names = column_names(X) or ()
+    given = {name: X[name] for name in dataset.categories if name in names} | dict(
+        options.get("labels") or {}
+    )
+    labels = {name: np.asarray(column, object).tolist() for name, column in given.items()}
+    rows, noise, width = feature_rows(X, dataset.features), {}, len(dataset.features)
+    if not rows.size and rows.ndim == 1:
+        rows = rows.reshape(0, width)
+    if rows.shape[1:] != (width,):
+        raise error_for("invalid_request", f"X has shape {rows.shape}, and the dataset has {width} features")
+    for role, name in (("weights", dataset.weights), ("sigma", dataset.sigma)):
+        values = options.get(role)
+        values = X[name] if values is None and bands and name in names else values
+        if values is not None:
+            noise[role] = (
+                np.full(len(rows), float(values)) if np.ndim(values) == 0 else np.array(values, np.float64)
+            )
+    return rows, labels, noise

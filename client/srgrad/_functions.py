@@ -25,7 +25,7 @@ _LONGEST_CONSTANT = 1000
 
 
 def source_of(function: FunctionType) -> str:
-    """A program whose main function is this one."""
+    """Write the text of a program whose main function is this one."""
     function = _unwrapped(function)
     if hasattr(function, "__wrapped__"):
         raise error_for("invalid_expression", "a decorator changes this function; send one that calls it")
@@ -33,14 +33,14 @@ def source_of(function: FunctionType) -> str:
 
 
 def definitions_of(name: str, value: object) -> str:
-    """Statements that give a function or a constant this name, after those for all that it uses."""
+    """Write statements that bind a function or a constant to this name, after those for all it uses."""
     definitions: dict[str, tuple[object, str]] = {}
     text = _binding(name, value, definitions)
     return "\n".join([*(line for _, line in definitions.values() if line), text])
 
 
 def _unwrapped(value: Any) -> Any:
-    """Without the wrappers that libraries add to compile, cache, vectorise or pickle a function."""
+    """Strip the wrappers that libraries add to compile, cache, vectorise or pickle a function."""
     while True:
         code = getattr(value, "__code__", None) if isinstance(value, FunctionType) else None
         module = value.__globals__.get("__name__", "") if code else type(value).__module__
@@ -51,7 +51,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _definition(name: str, function: FunctionType, definitions: dict[str, tuple[object, str]]) -> str:
-    """What the function uses is added to `definitions`, by name."""
+    """Write a function's definition under this name, and add what it uses to `definitions`, by name."""
     definitions[name] = function, ""
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     around = function.__globals__ | {free: cell.cell_contents for free, cell in cells}
@@ -82,6 +82,7 @@ def _globals_in(code: CodeType) -> Iterator[str]:
 
 
 def _binding(name: str, value: Any, definitions: dict[str, tuple[object, str]]) -> str:
+    """Write the statement that binds a name to a module, a function or a constant."""
     if isinstance(value, ModuleType):
         return f"import {value.__name__} as {name}"
     value = _unwrapped(value)
@@ -123,7 +124,7 @@ def _holds(node: Any, start: tuple[Any, Any], end: tuple[Any, Any]) -> bool:
 
 
 def _syntax(function: FunctionType) -> ast.FunctionDef | ast.Lambda:
-    """A function that has come back from joblib's workers has lost its file, which its original knows."""
+    """Find a function's syntax tree, by its original if it lost its file in joblib's workers."""
     original = getattr(sys.modules.get(function.__module__), function.__name__, None)
     code = original.__code__ if isinstance(original, FunctionType) else function.__code__
     code = code if code == function.__code__ else function.__code__

@@ -82,9 +82,11 @@ def groups_from(by: str, replies: Sequence[Mapping[str, Any]]) -> GroupFits:
         return [entry for reply in replies for entry in reply.get(name, ())]
 
     def numbers(name: str) -> Floats | None:
-        return floats(joined(name)) if name in first else None
+        return np.concatenate([floats(reply[name]) for reply in replies]) if name in first else None
 
-    losses = floats(joined("loss"))
+    losses, thetas = numbers("loss"), numbers("theta")
+    assert losses is not None
+    assert thetas is not None
     return GroupFits(
         by=by,
         device=first.get("device"),
@@ -93,7 +95,7 @@ def groups_from(by: str, replies: Sequence[Mapping[str, Any]]) -> GroupFits:
             name: joined(name)
             for name in ("groups", "status", "rows", "iterations", "stop", "warnings", "errors")
         },
-        theta=floats(joined("theta")),
+        theta=thetas,
         loss=np.where(np.isnan(losses), np.inf, losses),
         standard_errors=numbers("standard_errors"),
         chi_square=floats(
@@ -103,7 +105,7 @@ def groups_from(by: str, replies: Sequence[Mapping[str, Any]]) -> GroupFits:
         else None,
         scale=numbers("scale"),
         validation_loss=numbers("validation_loss"),
-        gradient=floats([row or [None] * size for row in joined("gradient")])
+        gradient=floats([[None] * size if row is None else row for row in joined("gradient")])
         if "gradient" in first
         else None,
         formula=joined("formula") if "formula" in first else None,

@@ -48,11 +48,12 @@ class Operators:
                 "invalid_request",
                 "functions: give text, a mapping of names to functions, or DEAP's primitive set",
             )
-        self._own = "\n".join(self._texts)
+        self._supplied = "\n".join(self._texts)
 
     def _add_primitive_set(self, primitives: Any, features: Sequence[str]) -> None:
-        """A named constant becomes a function that ignores its operand, so that it is never lifted.
+        """Add the functions, constants and arguments of DEAP's primitive set.
 
+        A named constant becomes a function that ignores its operand, so that it is never lifted.
         The arguments are the features in their order, unless each has the name of a named column.
         """
         unnamed = all(name == f"x{place}" for place, name in enumerate(features))
@@ -72,7 +73,7 @@ class Operators:
             built_in = vars(sys.modules["gplearn.functions"]).get("_function_map", {}).values()
             known = any(node.function is each.function and node.name == each.name for each in built_in)
             name = node.name
-            if not known and not re.search(rf"^(def )?{re.escape(name)} *[(=]", self._own, re.MULTILINE):
+            if not known and not re.search(rf"^(def )?{re.escape(name)} *[(=]", self._supplied, re.MULTILINE):
                 stem = re.sub(r"\W|^(?=\d)", "_", name)
                 source = _scoped(f"{stem}_", node.function).encode()
                 name = f"{stem}_{blake2b(source, digest_size=6).hexdigest()}"
@@ -82,5 +83,5 @@ class Operators:
 
     @property
     def field(self) -> dict[str, str]:
-        """For the request, once all its expressions have been written."""
+        """The request's `functions` field, to be read once all its expressions have been written."""
         return {"functions": "\n".join(dict.fromkeys(self._texts))} if self.given or self._texts else {}

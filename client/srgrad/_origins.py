@@ -22,7 +22,7 @@ _TAKEN = {
 
 
 def origin_of(fit: Fit, theta: Theta | None, route: str, dataset: str, options: Mapping[str, Any]) -> Origin:
-    """The fit's origin as a `route` takes it, without its start and what the caller's `options` give."""
+    """The parts of a fit's request that a `route` reuses: not its start, nor what the `options` give."""
     if fit.error:
         raise fit.error
     if theta is not None:
@@ -46,19 +46,22 @@ def origin_of(fit: Fit, theta: Theta | None, route: str, dataset: str, options: 
     if options.get("bands") and options.get("rows") is not None:
         raise error_for("invalid_request", "bands rest on the fit's own rows; give those to predict as X=...")
     elsewhere = dataset != origin.dataset or options.get("rows") is not None
-    own = dict(origin.own) | _by_name(fit, fields)
-    own = {name: value for name, value in own.items() if name in taken}
+    item_fields = dict(origin.own) | _by_name(fit, fields)
+    item_fields = {name: value for name, value in item_fields.items() if name in taken}
     if fit.scale is not None and kind in ("report", "predict"):
-        own["scaled_by"] = fit.scale
+        item_fields["scaled_by"] = fit.scale
     elif fit.scale is not None and ("scale" not in _TAKEN[kind] or (kind == "evaluate" and elsewhere)):
         raise error_for("invalid_request", "this fit has a `scale`; use its formula, which holds that too")
     return Origin(
-        dataset, origin.model, own, {name: value for name, value in origin.shared.items() if name in taken}
+        dataset,
+        origin.model,
+        item_fields,
+        {name: value for name, value in origin.shared.items() if name in taken},
     )
 
 
 def _by_name(fit: Fit, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields whose meaning depended on the form of the fit's start, in a form that does not."""
+    """Restate by name the fields whose meaning depended on the form of the fit's start."""
     start, named = fields.get("theta"), {}
     if isinstance(start, Mapping) and not fields.get("parameters"):
         named["parameters"] = list(start)

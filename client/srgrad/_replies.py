@@ -9,6 +9,7 @@ from typing import Any
 
 import orjson
 
+from srgrad._arrow import MEDIA_TYPE, document_of
 from srgrad._errors import KINDS, SrgradError, error_for, error_from
 from srgrad._transport import Reply
 
@@ -26,10 +27,12 @@ _CODES = {
 
 
 def document_in(reply: Reply) -> Any:
-    """The JSON of a successful reply. Otherwise it raises the error that the reply stands for."""
+    """Read a successful reply, in JSON or Arrow. Any other raises the error that it stands for."""
     if reply.status == 204:
         return None
-    if reply.status >= 300 or not reply.headers.get("content-type", "").startswith("application/json"):
+    if reply.status >= 300 or not reply.headers.get("content-type", "").startswith(
+        ("application/json", MEDIA_TYPE)
+    ):
         raise _error(reply)
     try:
         return _parsed(reply)
@@ -38,10 +41,11 @@ def document_in(reply: Reply) -> Any:
 
 
 def _parsed(reply: Reply) -> Any:
+    read = document_of if reply.headers.get("content-type", "").startswith(MEDIA_TYPE) else orjson.loads
     if reply.headers.get("content-encoding", "").lower() not in ("gzip", "x-gzip"):
-        return orjson.loads(reply.body)
+        return read(reply.body)
     try:
-        return orjson.loads(gzip.decompress(reply.body))
+        return read(gzip.decompress(reply.body))
     except (OSError, EOFError, zlib.error) as error:
         raise ValueError(error) from error
 

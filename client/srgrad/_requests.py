@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import orjson
 
+from srgrad._arrow import MEDIA_TYPE, Rows, item_columns, streams
 from srgrad._channel import Channel, encode, target
 from srgrad._errors import NotFound, TooLarge, error_for
 from srgrad._expressions import item, items
@@ -18,7 +19,12 @@ Sent = TypeVar("Sent")
 Answer = TypeVar("Answer")
 
 # Within the service's default limits. Against lower ones, parts are halved until they pass.
-_BATCH_ITEMS, JOB_ITEMS = 10_000, 200_000
+BATCH_ITEMS, JOB_ITEMS = 10_000, 200_000
+# Arrow has a fixed cost, which so many items, or so many rows of numbers, repay.
+_MANY_ITEMS, _MANY_ROWS = 100, 1000
+_BY_ROW = "predict", "predict/batch", "derivatives", "fit/groups"
+_ARROW_BACK = (("Accept", MEDIA_TYPE.encode()),)
+_ARROW_BOTH_WAYS = (*_ARROW_BACK, ("Content-Type", MEDIA_TYPE.encode()))
 _OF_AN_ITEM = frozenset(ItemOptions.__annotations__)
 
 
@@ -64,8 +70,29 @@ class Requests:
         self._channel, self._id, self._rows, self._features = channel, id, rows, features
         self._path = target("datasets", id)
 
-    def post(self, route: str, document: object, once: bool = False) -> Any:
-        return self._channel.call("POST", f"{self._path}/{route}", encode(document), once)
+    def post(self, route: str, document: Mapping[str, Any], once: bool = False) -> Any:
+        """Send a request in JSON or, if it or its reply is long enough to gain by that, in Arrow."""
+        items, rows = document.get("items", ()), document.get("X") or document.get("thetas")
+        count = len(rows.matrix) if rows else self._rows * (route in _BY_ROW)
+        if len(items) < _MANY_ITEMS and count * max(len(items), 1) < _MANY_ROWS:
+            return self._channel.call("POST", f"{self._path}/{route}", encode(document), once)
+        columns = item_columns(items) if items and not once else None
+        return self.post_columns(route, document, columns, once)
+
+    def post_columns(
+        self, route: str, document: Mapping[str, Any], items: Mapping[str, Any] | None, once: bool = False
+    ) -> Any:
+        """Ask for the reply in Arrow. The request is too, unless it has items that are not columns."""
+        rows = {
+            name: field for name, field in document.items() if isinstance(field, Rows) and field.matrix.size
+        }
+        if not (items or (rows and "items" not in document)):
+            return self._channel.call("POST", f"{self._path}/{route}", encode(document), once, _ARROW_BACK)
+        fields = encode(
+            {name: field for name, field in document.items() if name != "items" and name not in rows}
+        )
+        body = streams(fields, [*[items or {}] * bool(items), *(field.columns() for field in rows.values())])
+        return self._channel.call("POST", f"{self._path}/{route}", body, once, _ARROW_BOTH_WAYS)
 
     def post_again(self, tree: Tree) -> Any:
         """A Tree's text is in the default notation, whatever it was first written in."""
@@ -177,9 +204,9 @@ class Requests:
         return [found[place][0] for place in sorted(found)], [found[place][1] for place in sorted(found)]
 
     def _results(self, route: str, batch: Batch) -> list[Any]:
-        def send(entries: Sequence[object]) -> list[Any]:
+        def send(entries: Sequence[Mapping[str, Any]]) -> list[Any]:
             parts = in_parts(
-                entries, _BATCH_ITEMS, lambda part: self.post(route, batch.shared | {"items": part})
+                entries, BATCH_ITEMS, lambda part: self.post(route, batch.shared | {"items": part})
             )
             return [result for part in parts for result in part["results"]]
 

@@ -24,7 +24,7 @@ class Tree:
     theta: tuple[float, ...]
     nodes: int
     cached: bool
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...]
 
     def sympy(self) -> Any:
         """As a SymPy expression, with a symbol for each feature and parameter."""
@@ -45,9 +45,9 @@ class Evaluation:
     gradient: Floats | None
     cause: Mapping[str, Any] | None
     error: SrgradError | None
-    scale: Floats | None = None
-    names: Sequence[str] = ()
-    device: Literal["cpu", "gpu"] | None = None
+    scale: Floats | None
+    names: Sequence[str]
+    device: Literal["cpu", "gpu"] | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,15 +65,15 @@ class Report:
     standard_errors: Floats
     covariance: Floats
     intervals: Floats
-    nodes: int = 0
-    names: Sequence[str] = ()
-    correlation: Floats = field(default_factory=lambda: np.empty((0, 0)))
-    warnings: Sequence[Mapping[str, str]] = ()
-    loss_name: str = ""
-    dof: float = math.nan
-    chi_square: float = math.nan
-    p_value: float = math.nan
-    error: SrgradError | None = None
+    nodes: int
+    names: Sequence[str]
+    correlation: Floats
+    warnings: Sequence[Mapping[str, str]]
+    loss_name: str
+    dof: float
+    chi_square: float
+    p_value: float
+    error: SrgradError | None
 
 
 class Origin(NamedTuple):
@@ -98,10 +98,9 @@ class Fit(Evaluation):
     stop: Literal["converged", "max_iterations", "no_progress", "deadline"] | None
     validation_loss: float | None
     formula: str | None
-    report: Report | None = None
-    warnings: Sequence[Mapping[str, str]] = ()
-    _text: str | None = field(default=None, repr=False)
-    _origin: Origin | None = field(default=None, repr=False)
+    report: Report | None
+    warnings: Sequence[Mapping[str, str]]
+    _origin: Origin | None = field(repr=False)
 
     @property
     def named(self) -> dict[str, float]:
@@ -110,9 +109,9 @@ class Fit(Evaluation):
 
     def sympy(self) -> Any:
         """The fitted formula as a SymPy expression. In a batch or job, ask for `formula` first."""
-        if self._text is None:
+        if self.formula is None:
             raise error_for("invalid_request", "this fit has no formula; ask for it with formula=True")
-        return to_sympy(self._text, {})
+        return to_sympy(self.formula, {})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -170,17 +169,19 @@ def evaluation_from(reply: Mapping[str, Any]) -> Evaluation:
     return Evaluation(**_shared(reply))
 
 
-def fit_from(reply: Mapping[str, Any], origin: Origin | None = None, formula: bool = True) -> Fit:
+def fit_from(reply: Mapping[str, Any], origin: Origin | None = None) -> Fit:
+    # In Arrow, a validation loss that is not finite looks like one that was not asked for.
+    asked = origin and ("validation_rows" in origin.own or "validation_rows" in origin.shared)
+    validated = "validation_loss" in reply or (asked and "error" not in reply)
     return Fit(
         **_shared(reply),
         theta=floats(reply.get("theta", ())),
         iterations=reply.get("iterations", 0),
         evaluations=reply.get("evaluations", 0),
         stop=reply.get("stop"),
-        validation_loss=_loss(reply["validation_loss"]) if "validation_loss" in reply else None,
+        validation_loss=_loss(reply.get("validation_loss")) if validated else None,
         warnings=reply.get("warnings", []),
-        formula=reply.get("formula") if formula else None,
-        _text=reply.get("formula"),
+        formula=reply.get("formula"),
         _origin=origin,
         report=report_from(reply["report"]) if "report" in reply else None,
     )

@@ -27,7 +27,7 @@ _LONGEST_OPENING = 200
 
 
 def send_table(schema: Any, batches: Iterable[Any], size: int, send: Send) -> None:
-    """In parts whose columns take `size` bytes."""
+    """Send a table's batches in parts whose columns take `size` bytes."""
     rows = max(size // (8 * max(len(schema), 1)), 1)
 
     def numbered() -> Iterator[tuple[int, Any]]:
@@ -83,7 +83,7 @@ def _send_array(array: Any, size: int, send: Send) -> None:
 
 
 def _records(lines: Iterable[str]) -> Iterator[str]:
-    """The rows that are not empty. A quoted cell may hold line ends."""
+    """Join lines into the records that are not empty. A quoted cell may hold line ends."""
     held: list[str] = []
     quotes = 0
     for line in lines:
@@ -99,7 +99,7 @@ def _records(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _send_text(records: Iterator[str], encoding: str, size: int, send: Send) -> None:
-    """The first part's records that were not rows are its titles and header, which later parts repeat."""
+    """Send text in parts that each repeat the titles and header: the first's records that were no rows."""
     opening = list(islice(records, _LONGEST_OPENING))
     # Where the rows begin with labels, one that begins with # is a row too.
     numeric = any(map(_NUMBER_FIRST.match, opening[len(opening) // 2 :]))

@@ -25,7 +25,7 @@ _SAME += " erf erfc gamma sign floor"
 
 @cache
 def _functions() -> dict[str, Callable[..., Any]]:
-    """Each operator's meaning on the real numbers, which is not always that of SymPy's of the same name."""
+    """SymPy's form of each operator on the reals, which is not always SymPy's function of that name."""
     import sympy as s
 
     def choose(condition: Any, then: Any, otherwise: Any = 0) -> Any:

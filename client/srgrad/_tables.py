@@ -14,7 +14,7 @@ _IN_MEMORY = 16 << 20
 
 
 def as_table(data: Any, added: Mapping[str, Any]) -> Any:
-    """`added` are further columns, by name."""
+    """Convert data to an Arrow table, with the `added` columns after it, by name."""
     try:
         table = _table(data)
         for name, values in added.items():
@@ -57,7 +57,7 @@ def _table(data: Any) -> Any:
 
 
 def with_last_as_y(table: Any) -> Any:
-    """As the service names the columns of a file without a header."""
+    """Rename the last column `y`, as the service does in a file without a header."""
     return table.rename_columns([*table.column_names[:-1], "y"]) if table.num_columns else table
 
 

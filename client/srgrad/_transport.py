@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from multiprocessing.connection import wait
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol, TypeAlias
 from urllib.parse import quote, urlsplit
 
 from srgrad._errors import error_for
@@ -20,6 +20,10 @@ _PART = 1 << 18
 _LONGEST_IDLE = 30
 # Looking whether a connection is still open would slow a tight loop of small requests.
 _JUST_USED = 0.01
+
+
+# Any headers that name the formats of a request's body and of its reply, other than JSON.
+Formats: TypeAlias = tuple[tuple[str, bytes], ...]
 
 
 class Reply(NamedTuple):
@@ -33,7 +37,9 @@ class Reply(NamedTuple):
 class Transport(Protocol):
     """A way to exchange requests and replies with a service. It can be pickled, and used after a fork."""
 
-    def exchange(self, method: str, target: str, body: bytes | IO[bytes], once: bool) -> Reply:
+    def exchange(
+        self, method: str, target: str, body: bytes | IO[bytes], once: bool, formats: Formats
+    ) -> Reply:
         """Raises OSError if no reply came. A request to be run only `once` gets a new connection."""
 
     def close(self) -> None: ...
@@ -81,7 +87,7 @@ def converse(
         with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
             small = isinstance(body, bytes) and length <= _PART
             send = _send_at_once if small else HTTPConnection.request
-            send(connection, method, target, body if length else None, {**headers, **described})
+            send(connection, method, target, body if length else None, {**described, **headers})
             sent = True
         with connection.getresponse() as response:
             named = {name.lower(): value for name, value in response.headers.raw_items()}
@@ -154,10 +160,12 @@ class HttpTransport:
             raise NotSent(f"cannot connect to {connection.host}:{connection.port}: {cause}") from error
         return connection
 
-    def exchange(self, method: str, target: str, body: bytes | IO[bytes], once: bool) -> Reply:
+    def exchange(
+        self, method: str, target: str, body: bytes | IO[bytes], once: bool, formats: Formats = ()
+    ) -> Reply:
         connection = self._connection(fresh=once)
         try:
-            reply = converse(connection, method, self._prefix + target, body, self._headers)
+            reply = converse(connection, method, self._prefix + target, body, self._headers | dict(formats))
         except OSError:
             # Whatever ended this connection has probably ended the idle ones too.
             self.close()

@@ -99,11 +99,12 @@ class Ragged:
     def take(self, indices: Ints) -> "Ragged":
         return Ragged(self.values[self.places(indices)], offsets_of(self.lengths[indices]))
 
+    def shortened(self, count: int) -> "Ragged":
+        """Without so many values at the end of each vector."""
+        kept = np.ones(len(self.values), np.bool_)
+        kept[self.offsets[1:, None] + np.arange(-count, 0)] = False
+        return Ragged(self.values[kept], self.offsets - count * np.arange(len(self.offsets)))
+
     def lists(self) -> list[list[float]]:
         numbers = self.values.tolist()
         return [numbers[begin:end] for begin, end in pairwise(self.offsets.tolist())]
-
-    def squares(self, sizes: Sequence[int]) -> list[Floats]:
-        """A view of each vector as a square matrix."""
-        spans = zip(pairwise(self.offsets.tolist()), sizes, strict=True)
-        return [self.values[begin:end].reshape(size, size) for (begin, end), size in spans]

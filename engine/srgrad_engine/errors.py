@@ -62,7 +62,7 @@ class DeviceUnavailable(Refusal):
 
 
 def detached(refusal: Refusal) -> Refusal:
-    """Without the frames that it was raised in, so that it can be kept as a result."""
+    """Strip a refusal of the frames that it was raised in, so that it can be kept as a result."""
     refusal.__context__ = None
     return refusal.with_traceback(None)
 

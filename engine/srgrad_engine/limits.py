@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints
-from srgrad_engine.data.spread import Spread
 from srgrad_engine.errors import InvalidRequest, quoted
 from srgrad_engine.parsing.vocabulary import nearest
+from srgrad_engine.theta import Layout
 
 Given = TypeVar("Given")
 # For each entry: its lower and upper bound, and its prior's mean and 1/sd².
@@ -49,46 +49,51 @@ class Prior(Protocol):
 
 
 class Entries(NamedTuple):
-    """The entries of one flat theta. Unless it came `flat`, `fixed` counts parameters as written."""
+    """How a request names the entries of one theta. Unless that came `flat`, it counts them as written."""
 
-    size: int
-    names: Sequence[str]
-    spread: Spread | None
+    layout: Layout
     flat: bool
 
-    @property
-    def written(self) -> int:
-        return self.size - self.spread.extra if self.spread else self.size
-
     def place_of(self, name: str, field: str) -> int:
-        if name in self.names:
-            return self.names.index(name)
-        if (match := _NUMBERED.fullmatch(name)) and len(self.names) <= int(match[1]) < self.written:
+        if name in self.layout.names:
+            return self.layout.names.index(name)
+        if (match := _NUMBERED.fullmatch(name)) and len(self.layout.names) <= int(
+            match[1]
+        ) < self.layout.written:
             return int(match[1])
-        raise InvalidRequest(f"{field}: there is no parameter {quoted(name)}{nearest(name, self.names)}")
+        raise InvalidRequest(
+            f"{field}: there is no parameter {quoted(name)}{nearest(name, self.layout.names)}"
+        )
 
     def each(self, given: ForEach[Given] | None, field: str) -> Sequence[Given | None]:
+        """Expand a field that is given by name, as written or flat, to a value for each entry of theta."""
         if given is None:
-            return [None] * self.size
+            return [None] * self.layout.size
         if isinstance(given, Mapping):
             by_index = {self.place_of(name, field): value for name, value in given.items()}
-            given = list(map(by_index.get, range(self.written)))
-        if self.spread and len(given) == self.written:
-            return self.spread.flat(given)
-        if len(given) != self.size:
-            as_written = f", or {self.written} as written" if self.spread else ""
-            raise InvalidRequest(f"{field} has {len(given)} entries, and theta has {self.size}{as_written}")
+            given = list(map(by_index.get, range(self.layout.written)))
+        if self.layout.spread and len(given) == self.layout.written:
+            return self.layout.spread.flat(given)
+        if len(given) != self.layout.size:
+            as_written = f", or {self.layout.written} as written" if self.layout.spread else ""
+            raise InvalidRequest(
+                f"{field} has {len(given)} entries, and theta has {self.layout.size}{as_written}"
+            )
         return given
 
     def chosen(self, fixed: Sequence[int | str]) -> list[int]:
+        """The flat entries that `fixed` picks, by place or by name."""
         numbers = [at for at in fixed if isinstance(at, int)]
-        count = self.size if self.flat else self.written
+        count = self.layout.size if self.flat else self.layout.written
         if max(numbers, default=-1) >= count:
             raise InvalidRequest(f"fixed: theta has no entry {max(numbers)}; it has {count}")
         named = [self.place_of(name, "fixed") for name in set(fixed) if isinstance(name, str)]
-        if not self.spread:
+        if not self.layout.spread:
             return numbers + named
-        return self.spread.flat_indices(named + numbers * (not self.flat), self.written) + numbers * self.flat
+        return (
+            self.layout.spread.flat_indices(named + numbers * (not self.flat), self.layout.written)
+            + numbers * self.flat
+        )
 
 
 def box_of(
@@ -99,7 +104,10 @@ def box_of(
     theta: list[float],
     guessed: list[int],
 ) -> Box:
-    """A fixed entry gets equal bounds. A guessed start goes to its prior's mean, and inside its bounds."""
+    """Give each entry its bounds and prior, with equal bounds if it is fixed, and set the `guessed` starts.
+
+    A guessed start goes to its prior's mean, and inside its bounds.
+    """
     box: Box = []
     for index, (bound, prior) in enumerate(
         zip(entries.each(bounds, "bounds"), entries.each(priors, "priors"), strict=True)

@@ -25,7 +25,7 @@ class Lru(Generic[Held]):
         self.size = self.hits = self.misses = 0
 
     def peek(self, key: Hashable) -> Held | None:
-        """Unlike `get`, this does not count as a use."""
+        """Look a key up without counting that as a use, as `get` would."""
         return self._values.get(key)
 
     def peek_many(self, keys: Iterable[Hashable]) -> list[Held | None]:
@@ -51,6 +51,9 @@ class Lru(Generic[Held]):
     def use_many(self, keys: Sequence[Hashable]) -> None:
         """Count a use of keys that have been found."""
         self.hits += len(keys)
+        if 2 * self.size < self.budget:
+            # No eviction is in sight, so the order does not matter yet.
+            return
         # Another thread may have evicted one by now. The rest then keep their places.
         with suppress(KeyError):
             deque(map(self._values.move_to_end, keys), 0)
@@ -59,7 +62,7 @@ class Lru(Generic[Held]):
         self.put_many({key: value}, [size])
 
     def put_many(self, values: Mapping[Any, Held], sizes: Iterable[int]) -> None:
-        """`sizes` are in the order of the values. A value larger than the whole budget is not kept."""
+        """Store values with their `sizes`, in the same order. One over the whole budget is not kept."""
         size_of = dict(zip(values, sizes, strict=True))
         with self._lock:
             for key in self._sizes.keys() & size_of:

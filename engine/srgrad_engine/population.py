@@ -74,7 +74,7 @@ class Population:
         ), self.trees.copies
 
     def as_written(self) -> tuple["Population", Ints]:
-        """With one entry for each parameter, its first label's; and for each flat entry, which is its own."""
+        """Shrink each theta to its parameters' first labels, and map each flat entry to its parameter."""
         lengths = np.concatenate(
             [
                 tree.spread.lengths(length - tree.spread.extra) if tree.spread else np.ones(length, np.int64)
@@ -87,7 +87,7 @@ class Population:
         return Population(trees, thetas, self.rows, self.row_set), np.repeat(np.arange(len(lengths)), lengths)
 
     def take(self, items: Ints, thetas: Ragged | None = None) -> "Population":
-        """These items, which may repeat, at their own thetas or at others."""
+        """Select these items, which may repeat, at their own thetas or at others."""
         distinct = self._distinct_trees
         # The items of a repeated tree must have thetas of one length, as those of one item do.
         trees = (
@@ -102,7 +102,7 @@ class Population:
         return Population(self.trees, thetas, self.rows, self.row_set, self.kept)
 
     def on_each(self, item: int, rows: RowSets) -> "Population":
-        """One item, once on each of these sets of rows."""
+        """Repeat one item, once on each of these sets of rows."""
         copies = self.take(np.full(len(rows), item))
         return Population(copies.trees, copies.thetas, rows, np.arange(len(rows)))
 

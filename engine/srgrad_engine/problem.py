@@ -55,7 +55,7 @@ class Problem:
 
     @property
     def sample_sizes(self) -> Floats:
-        """A likelihood counts a row as often as its weight says. Any other loss counts it once."""
+        """Each item's sample size: its total weight under a likelihood, and else its rows that have one."""
         return self.total_weights if self.loss.formula.likelihood else self.observations.astype(np.float64)
 
     @property
@@ -92,7 +92,7 @@ class Problem:
         return replace(self, limits=self.limits._replace(precisions=precisions))
 
     def take(self, items: Ints, thetas: Ragged | None = None) -> Self:
-        """These items, which may repeat, at their own thetas or at others."""
+        """Select these items, which may repeat, at their own thetas or at others."""
         limits = self.limits.take(self.thetas.places(items))
         return replace(self, population=self.population.take(items, thetas), limits=limits)
 
@@ -101,11 +101,11 @@ class Problem:
         return map(self.take, np.arange(self.count)[:, None])
 
     def copies(self, thetas: Floats) -> Self:
-        """The first item, once at each row of `thetas`."""
+        """Repeat the first item, once at each row of `thetas`."""
         return self.take(np.zeros(len(thetas), np.int64), Ragged.of_rows(thetas))
 
     def on_each(self, rows: RowSets, backend: Backend | None = None) -> Self:
-        """The first item, once on each of these sets of rows, which may be those of another back end."""
+        """Repeat the first item on each of these sets of rows, which may be those of another back end."""
         backend = backend or self.backend
         copies = self.take(np.zeros(len(rows), np.int64))
         population = replace(copies.population, rows=rows, row_set=np.arange(len(rows)))

@@ -13,6 +13,7 @@ from srgrad_engine.data.spread import DENSE_ENTRIES, Spread
 from srgrad_engine.errors import InvalidRequest, InvalidTheta, Refusal, TooLarge
 from srgrad_engine.limits import OPEN, Box, Entries, ForEach, Prior, box_of
 from srgrad_engine.losses.loss import Loss
+from srgrad_engine.theta import Layout
 
 # Of models with parameters for each label: the entries of all a request's thetas, the floats that one item's
 # cells may hold, and the entries outside the largest category, whose matrix is dense.
@@ -43,7 +44,7 @@ class Items(NamedTuple):
     """
 
     trees: Sequence[Tree | Refusal]
-    thetas: Sequence[Sequence[float | None] | None]
+    thetas: Ragged | Sequence[Sequence[float | None] | None]
     own: Mapping[int, Scope]
     shared: Scope
     rows: int
@@ -107,7 +108,8 @@ def validate(
         batch.trees = list(cast("Sequence[Tree]", items.trees))
         return batch
     thetas: list[Sequence[float]] = []
-    for place, (tree, theta) in enumerate(zip(items.trees, items.thetas, strict=True)):
+    given = items.thetas.lists() if isinstance(items.thetas, Ragged) else items.thetas
+    for place, (tree, theta) in enumerate(zip(items.trees, given, strict=True)):
         if type(tree) is not Tree:
             assert isinstance(tree, Refusal)
             batch.refusals[place] = tree
@@ -121,7 +123,7 @@ def validate(
                 cells = _cells(
                     tree.spread, needed, theta, items.rows, matrices, "scale" if scale else dense_for
                 )
-                theta = _settle(batch, items, place, tree, needed, guess, loss)
+                theta = _settle(batch, items, place, tree, theta, needed, guess, loss)
             except Refusal as refusal:
                 batch.refusals[place] = refusal.with_traceback(None)
                 continue
@@ -143,9 +145,10 @@ def validate(
 
 def _complete(items: Items) -> Ragged | None:
     """The thetas, if every item has a tree, and a number for each of its parameters and no more."""
-    thetas = cast("Sequence[Sequence[float]]", items.thetas)
+    given = cast("Ragged | Sequence[Sequence[float]]", items.thetas)
     try:
-        return Ragged.of(thetas) if list(map(len, thetas)) == list(map(PARAMETERS, items.trees)) else None
+        thetas = given if isinstance(given, Ragged) else Ragged.of(given)
+        return thetas if thetas.lengths.tolist() == list(map(PARAMETERS, items.trees)) else None
     except (TypeError, AttributeError, struct.error):
         return None
 
@@ -179,10 +182,16 @@ def _cells(
 
 
 def _settle(
-    batch: Batch, items: Items, place: int, tree: Tree, needed: int, guess: bool, loss: Loss | None
+    batch: Batch,
+    items: Items,
+    place: int,
+    tree: Tree,
+    given: Sequence[float | None] | None,
+    needed: int,
+    guess: bool,
+    loss: Loss | None,
 ) -> list[float]:
     """The theta of an item that needs more than a look at its length. The rest goes into the batch."""
-    given = items.thetas[place]
     scope = items.shared
     own = items.own.get(place)
     spread = tree.spread
@@ -212,7 +221,10 @@ def _settle(
     position, box = len(batch.places), None
     if scope.limited:
         box = box_of(
-            Entries(len(theta), scope.parameters or (), spread, not as_written), *scope[2:5], theta, guessed
+            Entries(Layout(len(theta), scope.parameters or (), spread), not as_written),
+            *scope[2:5],
+            theta,
+            guessed,
         )
     if box and scope.priors and any(precision for *_, precision in box):
         if not (loss and loss.takes_priors):

@@ -19,7 +19,7 @@ class Weights(NamedTuple):
 
 
 def weigh(backend: Backend, rows: RowSets, loss: Loss | None) -> tuple[Weights, dict[int, Refusal]]:
-    """Also gives, by their numbers, why the loss cannot be taken on some of the sets."""
+    """Weigh each set of rows, and give, by number, the refusals of those that the loss cannot take."""
     schema = backend.schema
     if loss is None or (schema.weights is None and not loss.domains):
         return Weights(rows.counts.astype(np.float64), rows.counts), {}

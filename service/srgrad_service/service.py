@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from srgrad_engine.backends.cost import reading_seconds
 from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.table import Table
@@ -25,19 +24,16 @@ from srgrad_service.jobs.store import JobStore
 from srgrad_service.metrics import Metrics
 from srgrad_service.models.parser import NeedsPlacing, Parser
 from srgrad_service.models.trees import TreeStore
-from srgrad_service.operations.context import A_WAIT, Context, Prepared
-from srgrad_service.operations.evaluate import evaluate, evaluate_noting, prepared_evaluations
-from srgrad_service.operations.items import named_trees, unchecked_items
-from srgrad_service.operations.repeats import Repeats, plain
+from srgrad_service.operations.context import A_WAIT, Context, Operation, Prepared
 from srgrad_service.settings import Settings, usable_cores
 from srgrad_service.stores.opening import open_store
 from srgrad_service.stores.records import DatasetRecord
 from srgrad_service.wire.decoding import encode
 from srgrad_service.wire.errors import ColumnsMissing, StoreUnavailable
+from srgrad_service.wire.items import ItemColumns
 
 _TICK = 0.2
 _SWEEP_SECONDS = 60
-_SECONDS_TO_REPEAT = 1.0
 # Jobs count a worker as busy for so long after a request.
 _BUSY_SECONDS = 0.02
 _log = logging.getLogger(__name__)
@@ -51,7 +47,14 @@ class _InHand(NamedTuple):
     trees: list[Tree | Refusal]
 
 
-_NOTHING = _InHand(None, [], [])
+class Writer(NamedTuple):
+    """How a reply is written."""
+
+    write: Callable[[Any], object]
+    in_arrow: bool = False
+
+
+_NOTHING, JSON = _InHand(None, [], []), Writer(encode)
 
 
 class Service:
@@ -90,7 +93,6 @@ class Service:
         self._closing.callback(self.backends.runtime.close)
         self.catalog = Catalog(self.store, self.backends.columns, self.backends.labels, settings)
         self.trees = TreeStore(self.store, self.parser.limits, settings)
-        self._repeats = Repeats(min(_SECONDS_TO_REPEAT, settings.tree_ttl / 100))
         self.jobs = JobStore(self.store, settings)
         local = LocalPool(
             lambda chunk, cancellation: chunk.run(settings, self.parser, self.backends, cancellation),
@@ -113,29 +115,28 @@ class Service:
     def accept(
         self,
         dataset: str,
-        operation: Callable[[Context, Any], Prepared],
+        operation: Operation,
         request: object,
-        size: int,
+        items: ItemColumns,
         deadline: Deadline,
-        write: Callable[[Any], object] = encode,
+        writer: Writer = JSON,
     ) -> Prepared:
-        """The first of a request's two stages, which prepares the second. `size` is that of its body.
-
-        An evaluation that repeats a recent one at other thetas has only the second.
-        """
-        held, items = self.catalog.in_hand(dataset), unchecked_items(request)
-        if held and operation is evaluate and (asked := plain(dataset, request, size)):
-            if work := self._repeats.work_for(asked):
-                again = partial(prepared_evaluations, work)
-                return self.prepare(dataset, again, request, deadline, write, _InHand(held, [], []))
-            operation = partial(evaluate_noting, note=partial(self._repeats.note, asked.key))
-        ids = named_trees(items)
+        """The stage that prepares a request's work. It waits for nothing if all that it names is in hand."""
+        held, ids = self.catalog.in_hand(dataset), items.named_trees
         trees = self.trees.in_hand(dataset, ids)
         # Labels may have to be read from their file.
-        waits = not held or trees is None or bool(vars(request).get("labels"))
-        seconds = reading_seconds(len(items), size) + A_WAIT * waits
+        waits = not held or trees is None or bool(vars(request).get("labels") or items.rows)
         found = _InHand(held, ids if trees else [], trees or [])
-        return Prepared(seconds, partial(self.prepare, dataset, operation, request, deadline, write, found))
+        prepare = partial(
+            self.prepare,
+            dataset,
+            lambda context, asked: operation(context, asked, items),
+            request,
+            deadline,
+            writer,
+            found,
+        )
+        return Prepared(A_WAIT * waits, prepare)
 
     def prepare(
         self,
@@ -143,28 +144,36 @@ class Service:
         operation: Callable[[Context, Any], Prepared],
         request: object,
         deadline: Deadline,
-        write: Callable[[Any], object] = encode,
+        writer: Writer = JSON,
         held: _InHand = _NOTHING,
         placed: bool = False,
     ) -> Prepared:
-        """Gives the second stage, which computes the reply and writes it.
+        """Check a request, and give the stage that computes the reply and writes it.
 
         Only parsing tells that a text is a program. Then it gives this stage again, with their cost.
         """
         record, table = held.dataset or (self.catalog.fetch(dataset), None)
 
         def find_trees(ids: Sequence[str]) -> list[Tree | Refusal]:
-            return held.trees if ids == held.ids else self.trees.find(record, ids)
+            return held.trees if ids is held.ids or ids == held.ids else self.trees.find(record, ids)
 
         context = Context(
-            self.settings, self.parser, self.backends, find_trees, record, table, deadline, placed
+            self.settings,
+            self.parser,
+            self.backends,
+            find_trees,
+            record,
+            table,
+            deadline,
+            placed,
+            writer.in_arrow,
         )
         try:
             prepared = operation(context, request)
         except NeedsPlacing as programs:
-            again = partial(self.prepare, dataset, operation, request, deadline, write, held, placed=True)
+            again = partial(self.prepare, dataset, operation, request, deadline, writer, held, placed=True)
             return Prepared(programs.seconds, again, remote=context.remote)
-        return prepared._replace(run=partial(self._answer, context, prepared.run, write))
+        return prepared._replace(run=partial(self._answer, context, prepared.run, writer.write))
 
     def _answer(self, context: Context, run: Callable[[], object], write: Callable[[Any], object]) -> object:
         self._calls.add(id(context))
@@ -197,10 +206,8 @@ class Service:
         caches: dict[str, Any] = {
             "expressions": self.parser.texts,
             "trees": self.trees.held,
-            "repeats": self._repeats.recent,
             "programs": runtime.programs.programs,
-            "statics": runtime.statics.columns,
-            "pools": runtime.pools.pools,
+            "statics": runtime.statics.pools,
             "fused": runtime.fusion.loops,
             "columns": self.backends.columns.mappings,
         }

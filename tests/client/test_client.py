@@ -77,11 +77,11 @@ def test_the_public_surface():
 
     assert " ".join(srgrad.__all__) == (
         "AsyncClient AsyncDataset AsyncJob Client Dataset DeadlineExceeded Evaluation Fit GroupFits"
-        " InvalidDataset InvalidExpression InvalidRequest InvalidTheta Job NotFound Objective Prediction"
-        " Progress Report SrgradError TooLarge Tree Unauthorized Unavailable"
+        " InvalidDataset InvalidExpression InvalidRequest InvalidTheta Job NotFound Objective"
+        " Population Prediction Progress Report SrgradError TooLarge Tree Unauthorized Unavailable"
     )
     assert methods(AsyncClient) == methods(Client)
-    assert methods(srgrad.AsyncDataset) == methods(srgrad.Dataset) - {"objective"}
+    assert methods(srgrad.AsyncDataset) == methods(srgrad.Dataset) - {"objective", "population"}
     assert methods(srgrad.AsyncJob) == methods(srgrad.Job)
     assert inspect.signature(AsyncClient) == inspect.signature(Client)
 

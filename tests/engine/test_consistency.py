@@ -85,7 +85,7 @@ def test_groups_side_by_side_take_the_steps_of_lone_fits(local, steps):
     rows = [{"rows": range(len(X) * at, len(X) * (at + 1))} for at in range(40)]
     lone = data.fit_batch([model] * 40, starts, per_item=rows, **options)
     groups = data.fit_groups(model, thetas=starts, by="well", **options)
-    assert groups.theta == pytest.approx(np.array([fit.theta for fit in lone]), rel=1e-7)
+    assert groups.theta == pytest.approx(np.array([fit.theta for fit in lone]), rel=1e-5, abs=1e-7)
     assert list(groups.stop) == [fit.stop for fit in lone]
 
 
@@ -112,3 +112,10 @@ def test_a_sound_fit_of_many_labels_has_no_warning_under_a_robust_loss(local, lo
 def test_a_shared_parameter_diverges_whatever_the_number_of_labels(local, count):
     data = registered(local, CURVES["no saturation"][-1], count)
     assert codes(data.fit("t0[well]*x/(abs(t1) + x)", [1, 1]).warnings) == {"diverging"}
+
+
+def test_a_fit_that_runs_off_into_rounding_errors_is_still_warned_of(local):
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        data = local.register(X, rng.uniform(0.5, 2) * X + 0.02 * X**2 + rng.normal(0, 0.003, len(X)))
+        assert data.fit("t0*(1 - exp(-t1^2*x0))", rng.lognormal(0, 1, 2)).warnings

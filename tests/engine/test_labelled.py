@@ -249,3 +249,60 @@ def test_each_label_keeps_its_own_bounds_and_fixed_entries(client):
     bounds = [None] * 61 + [[0, 0.3]] + [None] * 58
     fit = data.fit("t0[well]*exp(-t1[well]*x)", [10] * 60 + [0.2] * 60, bounds=bounds, fixed=[2])
     assert (fit.theta[61], fit.theta[2], fit.stop) == (0.3, 10, "converged")
+
+
+def curves(client, count, curve, noise=0.01):
+    rng = np.random.default_rng(0)
+    well, x = np.repeat(np.arange(count), 12), np.tile(np.linspace(0.1, 2, 12), count)
+    y = curve(well, rng.uniform(1, 2, count)[well], x) + rng.normal(0, noise, len(x))
+    return client.register({"well": well, "x": x, "y": y}, categories="well")
+
+
+@pytest.mark.parametrize("count", [60, 120])
+@pytest.mark.parametrize(
+    ("text", "start", "code"),
+    [
+        ("t0[well]*x/(t1 + x)", [1, 1], "diverging"),
+        ("t0[well]*x + t1*exp(-(x - t2)^2)", [1, 1, 80], "plateau"),
+    ],
+)
+def test_steps_of_each_label_keep_the_warnings_on_shared_parameters(client, count, text, start, code):
+    data = curves(client, count, lambda _, a, x: a * (x + 0.03 * x**2))
+    fit = data.fit(text, start, loss="mae", bounds={"t1": [0, None]})
+    assert code in [warning["code"] for warning in fit.warnings]
+
+
+def test_a_label_without_rows_is_on_a_plateau_or_at_its_prior(client):
+    data, text = curves(client, 8, lambda _, a, x: a * np.exp(-x)), "t0[well]*exp(-t1[well]*x)"
+    fit = data.fit(text, [1, 1], rows=range(12, 96))
+    assert [warning["code"] for warning in fit.warnings] == ["plateau"]
+    loss = {"expression": "(prediction - target)^2", "likelihood": True}
+    fit = data.fit(text, [1, 1], rows=range(12, 96), loss=loss, priors={"t0": {"mean": 2, "sd": 0.5}})
+    assert fit.theta[0] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("count", [6, 150])
+@pytest.mark.parametrize("loss", ["mse", "huber"])
+def test_labels_on_a_wall_of_the_domain_hold_back_no_other(client, count, loss):
+    data = curves(client, count, lambda well, _, x: np.where(well % 3, -x, x), noise=0)
+    walled = data.fit("t0 + sqrt(t1[well])*x", [1, 0], loss=loss)
+    assert walled.loss == pytest.approx(
+        data.fit("t0 + t1[well]*x", [1, 0], loss=loss, bounds=[None, [0, None]]).loss, rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("offset", [0, 2000, 1e5])
+def test_two_wide_categories_reach_the_optimum_whatever_the_offset(client, offset):
+    columns = wells(300, 10, plates=200)
+    data = client.register(columns | {"far": columns["x"] + offset}, categories=["well", "plate"], target="y")
+    near, far = (data.fit(f"t0[well] + t1[plate] + t2*{name}", [0, 0, 0]) for name in ("x", "far"))
+    assert (far.stop, far.loss) == ("converged", pytest.approx(near.loss, rel=1e-8))
+
+
+def test_a_first_step_does_not_land_where_the_model_is_singular(client):
+    data = curves(client, 1, lambda _, a, x: a * (x + 0.03 * x**2))
+    fit = data.fit("t0*(1 - exp(-t1*x))", [1, 1])
+    assert (fit.stop, fit.loss) == (
+        "converged",
+        pytest.approx(data.fit("t0*(1 - exp(-t1*x))", [-20, -0.05]).loss),
+    )

@@ -13,6 +13,9 @@ def test_it_keeps_what_was_used_last_within_its_budget():
         if rng.random() < 0.5:
             assert cache.get_many(keys) == [held[key][0] if key in held else None for key in keys]
             last = [(key, *held[key]) for key in keys if key in held]
+            if cache.size < 50:
+                # A cache that is under half full leaves its order as it is.
+                keys = last = []
         else:
             sizes = [rng.choice([1, 5, 20, 60, 101]) for _ in keys]
             cache.put_many(dict.fromkeys(keys, step), sizes)

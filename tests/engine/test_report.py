@@ -116,8 +116,8 @@ def test_derivative_refusals(client, line):
         line.derivatives("t0*x0", [1])
     with pytest.raises(InvalidRequest, match="each of the 4 rows"):
         line.derivatives("t0*x0", [1], vjp=[1])
-    with pytest.raises(TooLarge, match="10,000,000 numbers"):
-        client.register(np.ones((10_000, 2))).derivatives("t0*x0", np.ones(1000), jacobian=True)
+    with pytest.raises(TooLarge, match="20,000,000 numbers"):
+        client.register(np.ones((20_000, 2))).derivatives("t0*x0", np.ones(1000), jacobian=True)
 
 
 @pytest.mark.parametrize(("size", "rank"), [(3, 3), (4, 2), (9, 6), (60, 60), (60, 41)])

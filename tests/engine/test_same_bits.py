@@ -56,18 +56,17 @@ def test_threads_and_batching(table, models, expected, threads):
     runtime = Runtime(threads=ThreadPool(threads))
     assert bits(runtime, table, models) == expected
     assert [bits(runtime, table, [model])[0] for model in models] == expected
-    assert runtime.statics.columns.hits
+    assert runtime.statics.pool_of(table).columns
 
 
-def test_the_kernels_read_the_static_columns_that_the_cache_counts(table):
+def test_the_kernels_read_a_static_column_once_it_has_been_wanted_twice(table):
     runtime, model = Runtime(Budgets(fused=0)), [model_of(table, "t0*sin(x2)*exp(x3)", [2.0])]
-    cache = runtime.statics.columns
-    first, second = (bits(runtime, table, model) for _ in range(2))
-    assert (cache.hits, second) == (0, first)
-    assert bits(runtime, table, model) == first
-    assert cache.hits == len(cache.keys()) > 0
-    for column in map(cache.peek, cache.keys()):
-        column.memory[:] = 1
+    first = bits(runtime, table, model)
+    columns = runtime.statics.pool_of(table).columns
+    assert not columns
+    assert bits(runtime, table, model) == bits(runtime, table, model) == first
+    for column in columns.values():
+        column[:] = 1
     assert bits(runtime, table, model) != first
 
 
@@ -76,7 +75,7 @@ def test_the_pooled_columns_of_two_small_tables(models):
     expected = [bits(plain_runtime(), table, models) for table in tables]
     for turn in [0] * 9 + [1] * 6 + [0, 1] * 6 + [0] * 9:
         assert bits(runtime, tables[turn], models) == expected[turn]
-    pool = runtime.pools.of(tables[0])
+    pool = runtime.statics.pool_of(tables[0])
     pool.addresses[:] = tables[0].matrix.ctypes.data
     assert bits(runtime, tables[0], models) != expected[0]
 
@@ -86,7 +85,7 @@ def test_a_full_pool_leaves_the_rest_to_be_computed():
     many = [model_of(table, f"t0*sin({n}*x0) + exp(x1/{n})", [2.0]) for n in range(1, 60)]
     expected = bits(plain_runtime(), table, many)
     assert all(bits(runtime, table, many) == expected for _ in range(5))
-    assert 3 << 20 < runtime.pools.pools.size <= 4 << 20
+    assert 3 << 20 < runtime.statics.pools.size <= 4 << 20
 
 
 def test_the_shards_of_a_fit_share_the_budget_for_static_columns():
@@ -106,7 +105,7 @@ def test_the_shards_of_a_fit_share_the_budget_for_static_columns():
     [(_, found)] = work.run(backend)
     assert np.isfinite(found.fitted.losses).all()
     # Each shard has room for one column, and nothing has had to leave the cache.
-    assert len(here.runtime.statics.columns.keys()) == len(shards)
+    assert [len(here.runtime.statics.pool_of(shard).columns) for shard in shards] == [1] * len(shards)
 
 
 def test_the_loss_is_the_same_without_its_gradient(table, models, expected):

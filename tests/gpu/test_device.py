@@ -121,6 +121,15 @@ def test_the_driver_tells_a_full_device(gpu):
     assert Engine(gpu, [[2, 1]]).evaluate([("t0*x0", [1])]) == [[4, 1]]
 
 
+def test_halves_of_a_population_that_overlap_give_the_same_bits(gpu):
+    models = [(tree.text, tree.theta) for tree in finite_trees("mixed", 1100, DATA[:100])]
+    engine = Engine(gpu, DATA[:100])
+    one = np.concatenate([engine.fit(some, steps=3).losses for some in (models[:600], models[600:])])
+    two = engine.fit(models, steps=3).losses
+    assert np.isfinite(one).all()
+    assert one.tobytes() == two.tobytes()
+
+
 def test_a_lost_device_is_not_used_again(gpu):
     def fail(name, *_):
         if name == "launch":
@@ -149,7 +158,8 @@ def test_the_cuda_kernel_compiles_without_spills(float32):
     pytest.importorskip("cuda.bindings")
     from srgrad_engine.backends.gpu.cuda import compile_kernel
 
-    code, report = compile_kernel(float32, "sm_90")
+    # With a driver present NVRTC has a cache, and a hit comes without a report.
+    code, report = compile_kernel(float32, "sm_90", b"--ptxas-options=--verbose", b"--no-cache")
     assert code.startswith(b"\x7fELF")
     spills = re.search(
         r"properties for reduce_groups\n.* (\d+) bytes spill stores, (\d+) bytes spill loads", report

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from srgrad import Client
 from tests.processes import BIN, Server, printed
 
 KEY = "a-key-for-the-generated-clients"
@@ -78,3 +79,15 @@ def test_python(keyed, tmp_path):
         "8.0 [] None",
         "8.0 None converged",
     ]
+
+
+def test_the_rust_example_speaks_arrow(keyed, tmp_path):
+    root = Path(__file__).parents[2]
+    example, file = shutil.copytree(root / "examples/rust", tmp_path / "example"), root / "examples/decay.csv"
+    *fits, refusal = lines(
+        ["cargo", "run", "--quiet", keyed.url, file], cwd=example, env=os.environ | {"SRGRAD_API_KEY": KEY}
+    )
+    data = Client(keyed.url, api_key=KEY).register(file)
+    expected = [data.fit(text, [1, 1], loss="sse") for text in ("t0*exp(-t1*x0)", "t0/(1 + t1*x0)")]
+    assert fits == [f"{fit.loss} {fit.theta.tolist()}" for fit in expected]
+    assert refusal.startswith("refused: at position 7")

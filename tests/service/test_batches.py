@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize
 
 from benchmarks.workload import dataset, finite_trees
-from srgrad import InvalidRequest, TooLarge
+from srgrad import InvalidRequest
 from tests.processes import Registered, refusal
 
 ROWS = dataset(900)
@@ -135,8 +135,10 @@ def test_the_clients_batches_of_predictions_and_reports(client):
 
 def test_a_reply_past_the_limit_is_refused(server, client):
     data = client.register(np.ones((6_000_000, 2)))
-    with pytest.raises(TooLarge, match="6,000,000 numbers"):
-        data.predict_batch(["x0"])
+    # Arrow has room for more numbers, and the client splits a batch that has too many.
+    assert [len(each.predictions) for each in data.predict_batch(["x0"] * 3)] == [6_000_000] * 3
+    as_json = Registered(server, {"id": data.id}).post("predict", expression="x0")
+    assert "6,000,000 numbers" in refusal(as_json, 413, "too_large")
     items = [{"expression": "t0", "theta": [0] * 1000}] * 6000
     reply = Registered(server, {"id": data.id}).post("evaluate/batch", items=items)
     assert "send fewer items" in refusal(reply, 413, "too_large")

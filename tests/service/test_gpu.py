@@ -1,13 +1,16 @@
 """Requests for a GPU, served through OpenCL."""
 
 import json
+import os
+import signal
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from srgrad import Client, InvalidRequest
-from tests.processes import BIN, Server, refusal
+from tests.processes import BIN, Server, eventually, refusal
 from tests.service.test_edges import CASES, near
 
 DECAY = "t0*exp(-t1*x0)"
@@ -115,3 +118,25 @@ def test_a_job_for_a_gpu_waits_for_a_worker_with_one(served, tmp_path):
             .submit([DECAY] * 30_000, [[1, 1]] * 30_000, "evaluate", device="gpu")
         )
         assert {result.device for result in job.wait()} == {"gpu"}
+
+
+def test_a_lone_worker_with_a_gpu_is_replaced(served, tmp_path):
+    with Server(tmp_path, gpu="opencl", workers=1) as server:
+        [ready] = [line for line in server.log.read_text().splitlines() if "the GPU is ready" in line]
+        os.kill(json.loads(ready)["pid"], signal.SIGTERM)
+        eventually(lambda: server.log.read_text().count("the GPU is ready") == 2)
+        data = Client(server.url).register(PLATE, categories=["well"])
+        assert data.fit(DECAY, device="gpu").device == "gpu"
+
+
+def test_a_worker_ends_if_its_lost_gpu_cannot_be_opened_again(served, tmp_path):
+    script = f"""
+import pathlib
+from srgrad_service.hardware.gpu import WorkerGpu
+worker = WorkerGpu("opencl", 1 << 20, pathlib.Path({str(tmp_path)!r}))
+import pyopencl
+worker._gpu.lost, pyopencl.get_platforms = "it fell off the bus", list
+worker._opening.acquire()
+worker._open()
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGTERM

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from srgrad_engine.api.work import Work, places_of, total_rows, work_of, written_sizes
-from srgrad_engine.arrays import Floats, Ragged
+from srgrad_engine.api.work import Work, total_rows, work_of, written_sizes
+from srgrad_engine.arrays import Flags, Floats, Ragged
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.labelled import LabelledBackend
@@ -36,20 +36,20 @@ class Predicted(NamedTuple):
     """
 
     predictions: Ragged
-    finite: list[bool]
+    finite: Flags
     observed: dict[str, Ragged]
     causes: dict[int, Cause]
 
 
 def _predicted(backend: Backend, population: Population, targets: bool, explained: bool) -> Predicted:
     values, schema = predict.predict(backend, population), backend.schema
-    faulty = set(
-        (np.searchsorted(values.offsets, np.flatnonzero(~np.isfinite(values.values)), "right") - 1).tolist()
-    )
+    finite = np.ones(len(population), np.bool_)
+    finite[np.searchsorted(values.offsets, np.flatnonzero(~np.isfinite(values.values)), "right") - 1] = False
+    faulty = np.flatnonzero(~finite).tolist()
     roles = {"targets": schema.target, "weights": schema.weights, "sigma": schema.sigma} if targets else {}
     return Predicted(
         values,
-        [item not in faulty for item in range(len(population))],
+        finite,
         {
             role: predict.column_values(backend, population, schema.columns[name])
             for role, name in roles.items()
@@ -115,17 +115,16 @@ def report_size(batch: Batch, asked: Uncertainty) -> tuple[int, int]:
 
 
 class Reported(NamedTuple):
-    """Reports, the population that they describe, and its items' places in the request."""
+    """Reports, and the population that they describe."""
 
     population: Population
     reports: Reports
-    places: list[int]
 
 
 def reports(items: Items, loss: Loss, asked: Uncertainty) -> Work[Reported]:
     def answer(backend: Backend, wave: Wave) -> tuple[Wave, Reported]:
         found = report(wave.problem(backend, batch, loss), asked)
-        return wave, Reported(wave.population, found, places_of(batch, wave))
+        return wave, Reported(wave.population, found)
 
     if asked.method == "profile" and not (loss.residual or loss.formula.likelihood):
         raise InvalidRequest(

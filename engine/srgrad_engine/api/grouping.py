@@ -37,7 +37,7 @@ class Grouping(NamedTuple):
 
     category: int
     labels: range
-    thetas: Sequence[Sequence[float | None]] | None
+    thetas: Sequence[Sequence[float | None]] | Floats | None
     standard_errors: bool
 
 
@@ -80,7 +80,7 @@ def _with_starts(grouping: Grouping, items: Items) -> tuple[Items, Floats | None
         raise InvalidTheta(
             f"thetas has {len(grouping.thetas):,} starts, and there are {len(grouping.labels):,} groups"
         )
-    if len(set(map(len, grouping.thetas))) > 1:
+    if isinstance(grouping.thetas, Sequence) and len(set(map(len, grouping.thetas))) > 1:
         raise InvalidTheta("the starts in thetas differ in length")
     starts = np.array(grouping.thetas, np.float64)
     is_open = np.isnan(starts).sum(axis=0) > 0

@@ -32,8 +32,6 @@ class Work(Generic[Result]):
     refusals: dict[int, Refusal]
     run: Callable[[Backend], Iterator[tuple[Sequence[int], Result]]]
     """Gives, a wave at a time, the places of some items, in order, and their results as columns."""
-    again: Callable[[Sequence[Sequence[float]]], "Work[Result] | None"] | None = None
-    """Once it has run, may give the same work at other thetas of the same lengths, with no more to check."""
 
 
 def each_wave(

@@ -32,7 +32,7 @@ class Cells(NamedTuple):
     places: RowSets
 
     def population(self, trees: Sequence[Tree], thetas: Floats) -> Population:
-        """Each tree on every cell. `thetas` are as written: trees × cells × parameters."""
+        """Make a population of each tree on every cell. `thetas` are trees × cells × written parameters."""
         count, plain = len(self.rows), [tree._replace(spread=None) for tree in trees]
         flat = Ragged.of_rows(thetas.reshape(len(trees) * count, thetas.shape[-1]))
         return Population(Repeated(plain, count), flat, self.rows, np.tile(np.arange(count), len(trees)))
@@ -53,6 +53,7 @@ def cells_of(backend: Backend, rows: range | Ints, categories: Sequence[int]) ->
 
 
 def _cut(rows: range | Ints, codes: dict[int, Ints]) -> Cells:
+    """Sort rows by their labels' `codes`, and cut them into cells."""
     order = np.lexsort(list(codes.values())[::-1])
     begins = np.zeros(len(order), np.bool_)
     for column in codes.values():
@@ -114,8 +115,13 @@ class Blocks(NamedTuple):
             cells, entries, labels, in_block, entries[0, in_block] - labels[0] + np.arange(count)[:, None]
         )
 
+    @property
+    def share_nothing(self) -> bool:
+        """Whether every label has rows, and there is no border."""
+        return bool(self.in_block.all()) and len(self.labels) == len(self.members)
+
     def sparsity(self, first: Flags) -> Sparsity:
-        """`first` marks the entries of theta to eliminate first, in each block and in the border.
+        """Lay out the bordered system. `first` marks the entries to eliminate first in each block and border.
 
         Otherwise the border goes from the entries with the fewest rows to those with the most. A redundant
         direction then shows at an entry that has a large share in it.

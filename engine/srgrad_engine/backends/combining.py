@@ -6,14 +6,14 @@ from srgrad_engine.arrays import Floats, Ints, Ragged
 from srgrad_engine.backends.base import QR, SUM
 from srgrad_engine.backends.outcomes import DONE, require_done
 from srgrad_engine.linalg.householder import absorb
-from srgrad_engine.native.addresses import address_at, call, callback, floats_at
-from srgrad_engine.native.jit import FLOATS, INT, INTS, kernel
+from srgrad_engine.native.addresses import address_at, call, floats_at
+from srgrad_engine.native.jit import FLOATS, INT, INTS, callback, kernel
 from srgrad_engine.native.views import matrix_in
 from srgrad_engine.vector.lanes import LANES
 
 
 def combine(mode: int, width: int, total: int, part: int) -> int:
-    """Make the answer at the address `total` that on its own rows and then those of `part`."""
+    """Merge the answer at the address `part`, which is on later rows, into that at the address `total`."""
     length = width if mode == SUM else width * width
     totals, more = floats_at(total, length), floats_at(part, length)
     if mode != QR or not totals.any():
@@ -46,5 +46,5 @@ def _combine_parts(
 
 
 def combine_parts(mode: int, widths: Ints, answers: Ragged, items: Ints, parts: Floats) -> None:
-    """Take into these items' answers, in order, their answers on further rows, which lie end to end."""
-    require_done(_combine_parts(COMBINE, mode, widths, answers.values, answers.offsets, items, parts))
+    """Merge into these items' answers, in order, their answers on further rows, which lie end to end."""
+    require_done(_combine_parts(COMBINE.address, mode, widths, answers.values, answers.offsets, items, parts))

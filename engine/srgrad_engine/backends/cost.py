@@ -27,12 +27,12 @@ _USUAL_STEPS = 200
 
 
 def reading_seconds(items: int, size: int) -> float:
-    """To check and parse so many items in a body of `size` bytes."""
+    """The time to check and parse so many items in a body of `size` bytes."""
     return items * _SECONDS_TO_READ_AN_ITEM + size * _SECONDS_TO_READ_A_BYTE
 
 
 def python_reading_seconds(texts: Sequence[str], rows: int) -> float:
-    """For texts that the native parser leaves. Each may hold loops, or a statistic that takes a pass."""
+    """The time to read texts that the native parser leaves, each with loops or a statistic's pass."""
     each = _SECONDS_A_PROGRAM + rows * _SECONDS_A_SUMMARISED_ROW
     return len(texts) * each + sum(map(len, texts)) * _SECONDS_A_PROGRAMS_CHARACTER
 
@@ -44,10 +44,10 @@ def fit_passes(max_iterations: int, starts: int) -> int:
 def running_seconds(trees: Sequence[Tree], rows: int | Sequence[int], head: Head, passes: float) -> float:
     """One core's time for so many passes of each tree over its rows, whose count they may share."""
     if isinstance(rows, int):
-        own, visited = rows * sum(map(COST, trees)), rows * len(trees)
+        model_cycles, visited = rows * sum(map(COST, trees)), rows * len(trees)
     else:
-        own, visited = sum(map(mul, map(COST, trees), rows)), sum(rows)
-    cycles = own * head.growth + visited * head.cost
+        model_cycles, visited = sum(map(mul, map(COST, trees), rows)), sum(rows)
+    cycles = model_cycles * head.growth + visited * head.cost
     nodes = sum(map(len, map(POSTFIX, trees))) // NODE_BYTES
     return (
         len(trees) * _SECONDS_AN_ITEM + nodes * _SECONDS_A_NODE + passes * cycles * _SECONDS_A_CYCLE_AND_ROW
@@ -55,12 +55,12 @@ def running_seconds(trees: Sequence[Tree], rows: int | Sequence[int], head: Head
 
 
 def cell_seconds(cells: int, rows: int, passes: float) -> float:
-    """To sort rows by their labels, and to take each run of them apart in so many passes."""
+    """The time to sort rows by their labels, and to take each run of them apart in so many passes."""
     return rows * _SECONDS_A_LISTED_ROW + cells * passes * _SECONDS_A_CELL
 
 
 def matrix_seconds(entries: int, parameters: int, rows: int) -> float:
-    """For a pass's share of matrices with so many entries in all: to add them up, and to factorise them."""
+    """A pass's share of the time to add up and factorise matrices with so many entries in all."""
     return entries * (rows + 20 * parameters) * _SECONDS_A_CYCLE_AND_ROW / 4
 
 
@@ -70,7 +70,7 @@ def peak_bytes(listed_rows: int, sorted_rows: int, numbers: int, wave_words: int
 
 
 def handling_seconds(listed_rows: int, numbers: int) -> float:
-    """For listing chosen rows, and for writing the numbers of a reply."""
+    """The time to list chosen rows, and to write the numbers of a reply."""
     return listed_rows * _SECONDS_A_LISTED_ROW + numbers * _SECONDS_A_NUMBER
 
 

@@ -116,7 +116,7 @@ class LabelledBackend:
         return Ragged.of_rows(np.concatenate(answers))
 
     def _reduce_by_cell(self, cells: Cells, trees: Sequence[Tree], thetas: Floats, query: Query) -> Ragged:
-        """Few cells are answered for all the trees at once, and many for one tree at a time, side by side."""
+        """Answer for each cell: few cells for all trees at once, many a tree at a time, side by side."""
         many = len(cells.rows) >= _MANY_CELLS
         parts = [slice(at, at + 1) for at in range(len(trees))] if many else [slice(None)]
         query = query._replace(by_cell=many)
@@ -127,20 +127,20 @@ class LabelledBackend:
 
 
 def _combined(mode: int, found: Floats, outputs: Ints, width: int, cells: Cells) -> Floats:
-    """From a row of its cells' answers for each item, to a row with the item's own."""
-    own = outputs.shape[1]
+    """Combine each item's row of answers by cell into a row with the item's whole answer."""
+    cell_width = outputs.shape[1]
     if mode == QR:
         columns = np.zeros((len(found), width, outputs.size + LANES))
-        rows = np.arange(outputs.size).reshape(-1, own, 1)
-        columns[:, outputs[:, None, :], rows] = found.reshape(len(found), -1, own, own)
+        rows = np.arange(outputs.size).reshape(-1, cell_width, 1)
+        columns[:, outputs[:, None, :], rows] = found.reshape(len(found), -1, cell_width, cell_width)
         return triangulate(columns, outputs.size)
     if mode == STORE:
         counts = cells.rows.counts
-        total, firsts = int(counts.sum()), np.repeat(cells.places.spans["first"], own)
-        places = runs(firsts, np.repeat(counts, own))
+        total, firsts = int(counts.sum()), np.repeat(cells.places.spans["first"], cell_width)
+        places = runs(firsts, np.repeat(counts, cell_width))
         places = cells.places.numbers[places] if len(cells.places.numbers) else places
         stored = np.zeros((len(found), width * total))
-        stored[:, np.repeat(outputs.reshape(-1), np.repeat(counts, own)) * total + places] = found
+        stored[:, np.repeat(outputs.reshape(-1), np.repeat(counts, cell_width)) * total + places] = found
         return stored
     places = (outputs[:, :, None] * width + outputs[:, None, :] if mode == GRAM else outputs).reshape(-1)
     return np.array([np.bincount(places, row, width**2 if mode == GRAM else width) for row in found])

@@ -30,13 +30,16 @@ def fit_in_lockstep(
     stop: Deadline,
     reduce: Reduce | None = None,
     threads: ThreadPool = _ONE_THREAD,
+    among: range | None = None,
 ) -> None:
-    """See `Backend.fit`. Each round answers the commonest question, so that few rounds serve few fits.
+    """Run `Backend.fit` in rounds. Each answers the commonest question, so that few rounds serve few fits.
 
-    A back end that keeps something for the length of a fit gives its own `reduce`.
+    A back end that keeps something for the length of a fit gives its own `reduce`. Given `among`, only those
+    fits run.
     """
+    among = range(len(population)) if among is None else among
     questions, closing, in_float32 = (fits.states[name] for name in ("question", "closing", "in_float32"))
-    while len(waiting := np.flatnonzero(questions != FINISHED)):
+    while len(waiting := among.start + np.flatnonzero(questions[among.start : among.stop] != FINISHED)):
         asked = questions[waiting]
         float32 = in_float32[waiting] & (asked != VALUE) & (asked < TRIANGLE)
         kinds = 4 * asked + 2 * float32 + closing[waiting]

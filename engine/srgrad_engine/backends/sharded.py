@@ -29,7 +29,7 @@ class ShardRunner(Protocol):
     def __call__(
         self, works: Sequence[tuple[int, Callable[[Backend], Answer]]], deadline: Deadline
     ) -> Iterator[Answer]:
-        """The answers, in the order of the works."""
+        """Run each work on its shard, and yield the answers in the order of the works."""
 
 
 @dataclass

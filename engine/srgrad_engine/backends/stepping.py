@@ -5,9 +5,12 @@ import numpy as np
 from srgrad_engine.arrays import Floats, Ints, Ragged, Records
 from srgrad_engine.backends.outcomes import DONE, require_done
 from srgrad_engine.backends.threads import ThreadPool
-from srgrad_engine.native.addresses import address_at, address_in, call, callback, floats_at, record_at
-from srgrad_engine.native.jit import FLAG, FLOATS, INT, INTS, kernel, records
+from srgrad_engine.native.addresses import address_at, address_in, call, floats_at, record_at
+from srgrad_engine.native.jit import FLAG, FLOATS, INT, INTS, callback, kernel, records
 from srgrad_engine.native.views import copy_into, vector_in
+from srgrad_engine.optimizers.adam import adam
+from srgrad_engine.optimizers.lbfgs import lbfgs
+from srgrad_engine.optimizers.levenberg_marquardt import levenberg_marquardt
 from srgrad_engine.optimizers.protocol import vectors_of
 from srgrad_engine.optimizers.restarts import advance
 from srgrad_engine.optimizers.states import FIT, FitStates
@@ -16,12 +19,23 @@ from srgrad_engine.optimizers.states import FIT, FitStates
 _FITS_A_THREAD = 256
 
 
-def advance_fit(fit: int, memory: int, answered: int) -> int:
-    advance(record_at(fit, FIT), floats_at(memory, 0), answered != 0)
+def advance_lm(fit: int, memory: int, answered: int) -> int:
+    advance(record_at(fit, FIT), floats_at(memory, 0), answered != 0, levenberg_marquardt)
     return DONE
 
 
-ADVANCE = callback(advance_fit, short_loops=True)
+def advance_lbfgs(fit: int, memory: int, answered: int) -> int:
+    advance(record_at(fit, FIT), floats_at(memory, 0), answered != 0, lbfgs)
+    return DONE
+
+
+def advance_adam(fit: int, memory: int, answered: int) -> int:
+    advance(record_at(fit, FIT), floats_at(memory, 0), answered != 0, adam)
+    return DONE
+
+
+# By method. Each is compiled apart, so that a first fit waits only for its own.
+ADVANCE = [callback(each, short_loops=True) for each in (advance_lm, advance_lbfgs, advance_adam)]
 
 
 @kernel(INT, records(FIT), FLOATS, INTS, FLOATS, INTS, FLAG)
@@ -44,7 +58,7 @@ def tell(fits: FitStates, items: Ints, answers: Ragged | None, threads: ThreadPo
 
     def tell_some(part: int) -> None:
         first, last = part * _FITS_A_THREAD, (part + 1) * _FITS_A_THREAD
-        own = items[first:last], given.values, given.offsets[first : last + 1]
-        require_done(_tell(ADVANCE, fits.states, fits.memory, *own, given is answers))
+        some = items[first:last], given.values, given.offsets[first : last + 1]
+        require_done(_tell(ADVANCE[fits.method].address, fits.states, fits.memory, *some, given is answers))
 
     threads.share(-(-len(items) // _FITS_A_THREAD), threads.size, tell_some)

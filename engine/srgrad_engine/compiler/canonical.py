@@ -17,7 +17,7 @@ _CONSTANT_RANK = 1 << 40
 
 @inner
 def _ordered_operands(tape: Tape) -> Ints:
-    """For each node the positions of its operands, with references followed."""
+    """List each node's operands, with references followed and those of + and × in canonical order."""
     count = len(tape)
     operands = np.empty((count, 3), np.int64)
     facts = np.empty((3, count), np.int64)
@@ -49,7 +49,7 @@ def _ordered_operands(tape: Tape) -> Ints:
 
 @inner
 def canonical(tape: Tape, ordered: Tape) -> int:
-    """Write the nodes that the tape's last one reaches to `ordered`, and give their number.
+    """Write the nodes that the root reaches to `ordered` in canonical order, and give their number.
 
     A shared value stands where it is first used.
     """

@@ -44,7 +44,10 @@ from srgrad_engine.operators.terms import CONST, PARAM
 
 @inner
 def curvatures(graph: Ints, root: int, size: int, careful: bool) -> Ints:
-    """Rows of (position, value, factor): the diagonal at the first `size` positions, then the gradient."""
+    """Build the Hessian's diagonal and then the gradient, each of `size` positions.
+
+    Gives rows of (position, value, factor).
+    """
     varies = varying(graph, root, PARAM, 0, ALL)
     if not careful and _is_one_sweep_enough(graph, root, varies):
         return _in_one_sweep(graph, root, size, varies)
@@ -74,6 +77,7 @@ def _times_square(graph: Ints, node: int, other: int) -> int:
 
 @inlined
 def _passes_on(graph: Ints, node: int, place: int, varies: Flags) -> bool:
+    """Whether a derivative flows from a node to its operand at this place."""
     op = graph[node, OP]
     return bool(PARTIAL[op, place, 0] != PARTIAL[op, place, 1] and varies[graph[node, OPERAND + place]])
 
@@ -96,6 +100,7 @@ def _is_one_sweep_enough(graph: Ints, root: int, varies: Flags) -> bool:
 
 @inner
 def _in_one_sweep(graph: Ints, root: int, size: int, varies: Flags) -> Ints:
+    """Build the outputs of `curvatures` in one reverse sweep that carries first and second adjoints."""
     # Each node's two adjoints. The first holds the mask of both.
     adjoints = np.zeros((root + 1, 2, 3), np.int64)
     add_to_adjoint(graph, adjoints[root, 0], ONE, ONE, ONE)

@@ -45,7 +45,7 @@ ALL = 1 << 62
 
 @inner
 def differentiate(graph: Ints, root: int, leaf: int, first: int, limit: int, careful: bool) -> Ints:
-    """Rows of (index, value, factor): the root's derivative by each `leaf` from `first` to before `limit`."""
+    """Build the root's derivatives by each `leaf` from `first` to before `limit`: (index, value, factor)."""
     varies = varying(graph, root, leaf, first, limit)
     adjoints = np.zeros((root + 1, 3), np.int64)
     adjoints[root, VALUE] = adjoints[root, FACTOR] = adjoints[root, MASK] = ONE
@@ -81,13 +81,13 @@ def differentiate(graph: Ints, root: int, leaf: int, first: int, limit: int, car
 
 @inlined
 def fill_holes(graph: Ints, node: int, holes: Ints) -> None:
-    """With a node's operands and itself, for its operator's rules."""
+    """Put a node's operands and the node itself in the holes, which its operator's rules read."""
     holes[0], holes[1], holes[2], holes[RESULT] = graph[node, 1], graph[node, 2], graph[node, 3], node
 
 
 @inlined
 def mask_below(graph: Ints, mask: int, holes: Ints, place: int) -> int:
-    """Where one operand of the node in the holes reaches the root, if the node does under `mask`."""
+    """Build the mask of an operand of the node in the holes: its own `mask`, where the operand is taken."""
     op = graph[holes[RESULT], OP]
     start, stop = TAKEN[op, place, 0], TAKEN[op, place, 1]
     return (
@@ -99,7 +99,7 @@ def mask_below(graph: Ints, mask: int, holes: Ints, place: int) -> int:
 def times_partial(
     graph: Ints, value: int, factor: int, node: int, place: int, partial: int
 ) -> tuple[int, int]:
-    """One step of a fast sweep: value·factor times a node's partial by one operand."""
+    """Multiply an adjoint, value·factor, by a node's partial by one operand: one step of a fast sweep."""
     a, b = graph[node, OPERAND], graph[node, OPERAND + 1]
     if graph[node, OP] == DIV and graph[b, DEPENDS] & ~graph[a, DEPENDS] & ON_ROW:
         return _through_quotient(graph, value, factor, node, place)
@@ -108,6 +108,7 @@ def times_partial(
 
 @inner
 def varying(graph: Ints, root: int, leaf: int, first: int, limit: int) -> Flags:
+    """Flag the nodes that have a derivative by some `leaf` whose index is from `first` to before `limit`."""
     varies = np.zeros(root + 1, np.bool_)
     for node in range(ONE, root + 1):
         op = graph[node, OP]
@@ -120,7 +121,7 @@ def varying(graph: Ints, root: int, leaf: int, first: int, limit: int) -> Flags:
 
 @inner_on_views
 def _cancels(graph: Ints, node: int) -> bool:
-    """a − a, a/a and a + (−a) are constant. By the chain rule an infinite adjoint would give them ∞ − ∞."""
+    """Whether a node is a − a, a/a or a + (−a): a constant, to which an infinite adjoint would give ∞ − ∞."""
     op, a, b = graph[node, OP], graph[node, OPERAND], graph[node, OPERAND + 1]
     if op == ADD:
         # The negative of a node comes after it, and the later operand of a sum is its second.
@@ -130,7 +131,7 @@ def _cancels(graph: Ints, node: int) -> bool:
 
 @inner_on_views
 def _scalar_product(graph: Ints, a: int, b: int) -> int:
-    """Most factors are a sign or 2. Their products are found now, and not in every pass."""
+    """Multiply two factors. Most are a sign or 2, so constants are folded now and not in every pass."""
     if ONE not in (a, b) and graph[a, OP] == graph[b, OP] == CONST:
         return constant(graph, float_of(graph[a, OPERAND]) * float_of(graph[b, OPERAND]))
     return apply(graph, MUL, a, b, NONE)
@@ -138,7 +139,7 @@ def _scalar_product(graph: Ints, a: int, b: int) -> int:
 
 @inner_on_views
 def hoisted_product(graph: Ints, value: int, factor: int, partial: int) -> tuple[int, int]:
-    """value·factor·partial, with the partial's sign and scalar part moved to the factor."""
+    """Multiply value·factor by a partial, whose sign and scalar part go into the factor."""
     if graph[partial, OP] == NEG:
         factor = _scalar_product(graph, factor, constant(graph, -1.0))
         partial = graph[partial, OPERAND]
@@ -159,7 +160,7 @@ def hoisted_product(graph: Ints, value: int, factor: int, partial: int) -> tuple
 
 @inner_on_views
 def _through_quotient(graph: Ints, value: int, factor: int, quotient: int, place: int) -> tuple[int, int]:
-    """For f = a/b with a scalar a, 1/b is f/a. That saves each row a second division, the dearest step."""
+    """Pass an adjoint through f = a/b with a scalar a. Taking 1/b as f/a saves each row a dear division."""
     value = apply(graph, MUL, value, quotient, NONE)
     factor = apply(graph, DIV, factor, graph[quotient, OPERAND], NONE)
     if place == 0:
@@ -174,6 +175,7 @@ def masked(graph: Ints, value: int, mask: int) -> int:
 
 @inner_on_views
 def add_to_adjoint(graph: Ints, adjoint: Ints, value: int, factor: int, mask: int) -> None:
+    """Add value·factor, under a mask, to an adjoint in place."""
     held, held_factor, held_mask = adjoint[VALUE], adjoint[FACTOR], adjoint[MASK]
     if held != NONE:
         if factor != held_factor:

@@ -39,14 +39,14 @@ def float_of(bits: int) -> float:
 
 @inner
 def mix(state: int, value: int) -> int:
-    """One step of a hash. Tree ids depend on it, through the canonical order."""
+    """Mix a value into a hash's state. Tree ids depend on this, through the canonical order."""
     state = (state ^ value) * 0x2545F4914F6CDD1D + 0x632BE59BD9B4E019
     return state ^ ((state >> 32) & 0xFFFFFFFF)
 
 
 @inner
 def new_graph(capacity: int) -> Ints:
-    """`capacity` is a power of two."""
+    """Make a graph that holds only ONE and ZERO, with room for `capacity` nodes, a power of two."""
     graph = np.zeros((capacity, _FIELDS), np.int64)
     graph[NONE, _COUNT] = 1
     constant(graph, 1.0)
@@ -56,12 +56,13 @@ def new_graph(capacity: int) -> Ints:
 
 @inner_on_views
 def node_count(graph: Ints) -> int:
-    """A graph whose count has reached its capacity has lost nodes, and must be built again larger."""
+    """The number of nodes. A graph that has reached its capacity has lost some: rebuild it larger."""
     return int(graph[NONE, _COUNT])
 
 
 @inner_on_views
 def intern(graph: Ints, op: int, a: int, b: int, c: int) -> int:
+    """Find the node with this operator and operands, or add it. A full graph gives ONE."""
     bucket = mix(mix(mix(op << 48, a), b), c) & (len(graph) - 1)
     node = int(graph[bucket, _BUCKET])
     while node != NONE:

@@ -34,7 +34,10 @@ _BY_ROW, _STATIC = 1 << layout.ROW_CODE, 1 << layout.STATICS
 
 @inner
 def lower(graph: Ints, outputs: Ints, summed: bool, keep_statics: bool) -> Ints:
-    """`outputs` has rows of (position, value, factor). Only a `summed` program has products as terms."""
+    """Lower `outputs`, rows of (position, value, factor), to a register program.
+
+    Only a `summed` program has products as terms.
+    """
     notes = np.zeros(node_count(graph), _NOTE)
     # The nodes of each section, the last first, and the number of rows that each section has.
     members, rows = np.empty((layout.TERMS, len(notes)), np.int64), np.zeros(layout.OUTPUTS + 1, np.int64)
@@ -78,7 +81,7 @@ def lower(graph: Ints, outputs: Ints, summed: bool, keep_statics: bool) -> Ints:
 
 @inlined
 def _operands(graph: Ints, node: int) -> tuple[int, int, int]:
-    """NONE for those that it lacks. Taking all three spares a branch that no processor could predict."""
+    """A node's three operands, with NONE for those it lacks. Taking all spares an unpredictable branch."""
     kept = -int(graph[node, OP] >= LEAVES)
     return graph[node, OPERAND] & kept, graph[node, OPERAND + 1] & kept, graph[node, OPERAND + 2] & kept
 
@@ -103,7 +106,7 @@ def _note_costs(graph: Ints, notes: Records) -> None:
 
 @inlined
 def _note_outputs(graph: Ints, outputs: Ints, summed: bool, notes: Records, rows: Ints) -> None:
-    """One term for each distinct value: redundant parameters often differ in their factor alone."""
+    """Give each distinct output value one term: redundant parameters often differ in their factor alone."""
     rows[layout.OUTPUTS] = len(outputs)
     for output in range(len(outputs)):
         node = outputs[output, 1]
@@ -116,17 +119,17 @@ def _note_outputs(graph: Ints, outputs: Ints, summed: bool, notes: Records, rows
 
 @inlined
 def _assign_sections(graph: Ints, notes: Records, members: Ints, rows: Ints) -> None:
-    """From the outputs down. Nodes that nothing needs get no section."""
+    """Put each node in its sections of the program, from the outputs down. Unneeded nodes get none."""
     for node in range(len(notes) - 1, NONE, -1):
         wanted, by_row = notes[node].sections, graph[node, DEPENDS] & ON_ROW != 0
         is_leaf = graph[node, OP] < LEAVES
         is_static = (wanted & _BY_ROW != 0) & (notes[node].cost == _WORTH_KEEPING)
         of_a_leaf = layout.COLUMNS if by_row else layout.SCALAR_INPUTS
-        own = of_a_leaf if is_leaf else layout.STATICS if by_row else layout.SCALAR_CODE
-        # A node with a slot of its own is listed in its `own` section. Others are computed where wanted.
+        home = of_a_leaf if is_leaf else layout.STATICS if by_row else layout.SCALAR_CODE
+        # A node with a slot of its own is listed in its `home` section. Others are computed where wanted.
         lasts = (wanted != 0) & (is_leaf | (not by_row) | is_static)
-        notes[node].sections = sections = 1 << own | is_static << layout.STATIC_CODE if lasts else wanted
-        for section in (own, layout.STATIC_CODE, layout.ROW_CODE):
+        notes[node].sections = sections = 1 << home | is_static << layout.STATIC_CODE if lasts else wanted
+        for section in (home, layout.STATIC_CODE, layout.ROW_CODE):
             members[section, rows[section]] = node
             rows[section] += sections >> section & 1
         for operand in _operands(graph, node):

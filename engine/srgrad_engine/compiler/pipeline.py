@@ -31,6 +31,7 @@ VALUE_ONLY, BY_THETA, BY_INPUTS, ALONG_DIRECTION, CURVATURES, EVERY_NODE = range
 
 @inner
 def _outputs(graph: Ints, model: Tape, head: Tape, extra: int, size: int, careful: bool) -> Ints:
+    """Add the model, the head and the `extra` derivatives to the graph, and list the outputs for `lower`."""
     nodes = splice(graph, model, NONE)
     of_the_head = splice(graph, head, nodes[-1])
     root = of_the_head[-1]
@@ -106,13 +107,13 @@ def compile_programs(
     """
     programs = np.empty(((6 if extra == CURVATURES else 3) * len(tapes) + 64, WIDTH), np.int64)
     ends = np.zeros(len(offsets), np.int64)
-    own = head.copy()
+    bound_head = head.copy()
     for tree in range(len(sizes)):
         for node in range(len(head)):
             if head[node, 0] == PARAM and head[node, 1] < 0:
-                own[node, 1] = head[node, 1] + sizes[tree]
+                bound_head[node, 1] = head[node, 1] + sizes[tree]
         model = tapes[offsets[tree] : offsets[tree + 1]]
-        program = _compile(model, own, extra, sizes[tree], summed, careful)
+        program = _compile(model, bound_head, extra, sizes[tree], summed, careful)
         ends[tree + 1] = ends[tree] + len(program)
         if ends[tree + 1] > len(programs):
             programs, full = np.empty((2 * ends[tree + 1], WIDTH), np.int64), programs

@@ -43,13 +43,13 @@ class Tree(NamedTuple):
         return cls(tape.tobytes(), int(tape[tape[:, 0] == PARAM, 1].max(initial=-1)) + 1, cost_of(tape))
 
     def scaled(self, at: int) -> "Tree":
-        """a·f + b, where a and b are the entries of theta from `at` on."""
+        """Make the tree a·f + b of this tree f, where a and b are the entries of theta from `at` on."""
         at -= self.spread.extra if self.spread else 0
         postfix = _NODE.pack(PARAM, at) + self.postfix + _TIMES + _NODE.pack(PARAM, at + 1) + _PLUS
         return Tree(postfix, at + 2, self.cost + 4, (), self.spread)
 
     def spread_over(self, label_counts: Sequence[int]) -> "Tree":
-        """For a dataset whose categories have so many labels."""
+        """The same tree with its `spread` set, for a dataset whose categories have so many labels."""
         payloads = [payload for code, payload in _NODE.iter_unpack(self.postfix) if code == PARAM]
         return self._replace(spread=Spread.of(payloads, label_counts))
 
@@ -72,7 +72,7 @@ POSTFIX, PARAMETERS, COST, SPREAD = map(attrgetter, ("postfix", "parameters", "c
 
 
 def cost_of(tape: Tape, model: int = 0) -> int:
-    """With the cost of the `model` that its holes stand for, and of that model's derivatives."""
+    """Estimate a tape's cost, with that of the `model` that its holes stand for and of its derivatives."""
     codes = tape[:, 0].astype(np.int64)
     if DIFF not in codes:
         return model + int(NODE_COST[codes].sum())
@@ -84,9 +84,9 @@ def cost_of(tape: Tape, model: int = 0) -> int:
         )
         # Operands may share their nodes, so together they cost no more than all that came before.
         below = min(below, total)
-        own = DERIVATIVE_COST * below if code == DIFF else int(NODE_COST[code])
-        total += own
-        subtrees.append(below + own)
+        node_cost = DERIVATIVE_COST * below if code == DIFF else int(NODE_COST[code])
+        total += node_cost
+        subtrees.append(below + node_cost)
         stack[first:] = subtrees[-1:]
     return total
 
@@ -96,6 +96,6 @@ LEVEL = Tree.of(np.array([[PARAM, 0]], np.float64))
 
 
 def flat_tapes(postfixes: Sequence[bytes]) -> tuple[Tape, Ints]:
-    """Tapes end to end, and the offsets of their first nodes."""
+    """Lay tapes end to end, and give the offsets of their first nodes."""
     offsets = offsets_of(np.fromiter(map(len, postfixes), np.int64, len(postfixes))) // NODE_BYTES
     return np.frombuffer(bytearray().join(postfixes)).reshape(-1, 2), offsets

@@ -55,6 +55,7 @@ RowChoice: TypeAlias = range | tuple[int, ...] | Sample | Complement
 
 
 def choose(request: RowRequest, total: int, field: str) -> RowChoice:
+    """Check a request's choice among `total` rows, which it gave in this `field`."""
     if request.sample is not None:
         if request.sample > total:
             raise InvalidRequest(f"{field}: cannot sample {request.sample:,} of {total:,} rows")
@@ -73,6 +74,7 @@ def choose(request: RowRequest, total: int, field: str) -> RowChoice:
 
 
 def rows_left(held_out: RowChoice, total: int) -> RowChoice:
+    """The rows that remain to be fitted when these are held out."""
     count = total - len(set(held_out) if isinstance(held_out, tuple) else held_out)
     if not count:
         raise InvalidRequest("validation_rows holds every row; leave some to fit, or choose them with `rows`")
@@ -84,7 +86,7 @@ def rows_left(held_out: RowChoice, total: int) -> RowChoice:
 
 
 def listed_count(choice: RowChoice) -> int:
-    """How many row numbers `rows_of` writes down."""
+    """How many row numbers `rows_of` has to list for a choice: none for a range."""
     return 0 if isinstance(choice, range) else len(choice)
 
 

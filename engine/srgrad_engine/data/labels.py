@@ -36,6 +36,6 @@ class Labels:
         return {str(label): code for code, label in enumerate(self.ordered)}
 
     def codes(self, labels: Collection[str | int]) -> Ints:
-        """UNKNOWN for what is no label. An integer and its text are the same label."""
+        """Look up each label's code, or UNKNOWN if it has none. An integer and its text are one label."""
         known = self._codes
         return np.fromiter((known.get(str(label), UNKNOWN) for label in labels), np.int64, len(labels))

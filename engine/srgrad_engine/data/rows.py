@@ -42,7 +42,7 @@ class RowSets:
 
     @classmethod
     def lists(cls, numbers: Ints, counts: Ints) -> "RowSets":
-        """So many of the numbers for each set, in order."""
+        """Make listed sets by cutting `numbers`, in order, into runs of these lengths."""
         return cls(_spans(offsets_of(counts)[:-1], counts, True), numbers)
 
     def take(self, indices: Ints) -> "RowSets":
@@ -73,7 +73,7 @@ class RowSets:
         return RowSets(_spans(first + places, np.minimum(length, count - places), listed), self.numbers)
 
     def at(self, indices: Ints, places: Ints) -> "RowSets":
-        """For each of these sets, the list of its rows at one row of the matrix `places`."""
+        """Make, for each of these sets, the list of its rows at the places in one row of `places`."""
         spans = self.spans[indices]
         rows = spans["first"][:, None] + places
         rows[spans["listed"]] = self.numbers[rows[spans["listed"]]]
@@ -104,7 +104,7 @@ class ShardRows(NamedTuple):
 
 
 def split(sets: RowSets, lengths: Sequence[int]) -> Iterator[ShardRows]:
-    """Among shards of these lengths. A shard that has none of the rows is left out."""
+    """Split sets of rows among shards of these lengths. A shard that has none of the rows is left out."""
     first, count, listed = sets.spans["first"], sets.counts, sets.spans["listed"]
     lists = np.flatnonzero(listed)
     owners = np.repeat(lists, count[lists])
@@ -115,11 +115,13 @@ def split(sets: RowSets, lengths: Sequence[int]) -> Iterator[ShardRows]:
     by_shard = np.argsort(shards, kind="stable")
     cuts = np.searchsorted(shards[by_shard], np.arange(len(lengths) + 1))
     for shard, length in enumerate(lengths):
-        offset, own = int(offsets[shard]), by_shard[cuts[shard] : cuts[shard + 1]]
+        offset, in_shard = int(offsets[shard]), by_shard[cuts[shard] : cuts[shard + 1]]
         start, stop = np.clip([first - offset, first + count - offset], 0, length)
-        held = np.bincount(owners[own], minlength=len(sets))
+        held = np.bincount(owners[in_shard], minlength=len(sets))
         counts, begins = np.where(listed, held, stop - start), offsets_of(held)[:-1]
         if counts.any():
-            rows = RowSets(_spans(np.where(listed, begins, start), counts, listed), numbers[own] - offset)
+            rows = RowSets(
+                _spans(np.where(listed, begins, start), counts, listed), numbers[in_shard] - offset
+            )
             firsts = np.where(listed, begins, start + offset - first)
-            yield ShardRows(shard, offset, rows, RowSets(_spans(firsts, counts, listed), places[own]))
+            yield ShardRows(shard, offset, rows, RowSets(_spans(firsts, counts, listed), places[in_shard]))

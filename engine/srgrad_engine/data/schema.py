@@ -21,7 +21,7 @@ class Schema:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """In the order of storage: a feature's position is its column."""
+        """All the columns' names, in the order of storage: a feature's position is its column."""
         roles = (self.target, self.weights, self.sigma)
         return (*self.features, *(name for name in roles if name is not None), *self.categories, *self.others)
 

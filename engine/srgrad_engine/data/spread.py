@@ -21,23 +21,24 @@ _FRACTIONS = 1 << 20
 
 
 def payload_for(index: float, category: int) -> float:
+    """The payload of a parameter that has a value for each label of this category."""
     return index + (category + 1) / _FRACTIONS
 
 
 def category_in(payload: float) -> int:
-    """SHARED for an ordinary parameter."""
+    """The category that a parameter's payload names, or SHARED for an ordinary parameter."""
     return int(payload % 1 * _FRACTIONS) - 1
 
 
 class Spread(NamedTuple):
-    """For each parameter as written, up to the last with labels: its category and number of entries."""
+    """The layout of a flat theta: each parameter's category and entry count, up to the last with labels."""
 
     categories: tuple[int, ...]
     counts: tuple[int, ...]
 
     @classmethod
     def of(cls, payloads: Sequence[float], label_counts: Sequence[int]) -> "Spread | None":
-        """From the payloads of a tree's parameters. None if all are shared."""
+        """Find a tree's spread from the payloads of its parameters. None if all are shared."""
         found: dict[int, int] = {}
         for payload in payloads:
             if found.setdefault(int(payload), category_in(payload)) != category_in(payload):
@@ -57,15 +58,16 @@ class Spread(NamedTuple):
 
     @property
     def label_counts(self) -> dict[int, int]:
-        """By category, of those that it uses, from the largest down."""
+        """The number of labels of each category that is used, from the largest down."""
         pairs = {at: count for at, count in zip(self.categories, self.counts, strict=True) if at != SHARED}
         return dict(sorted(pairs.items(), key=lambda pair: (-pair[1], pair[0])))
 
     def lengths(self, written: int) -> Ints:
+        """The number of flat entries of each of a theta's `written` parameters."""
         return np.array([*self.counts, *[1] * (written - len(self.counts))], np.int64)
 
     def flat(self, written: Sequence[Entry]) -> list[Entry]:
-        """Each entry repeated for each of its labels."""
+        """Expand a list with one entry a parameter to a flat one, by repeating each for its labels."""
         flat: list[Entry] = []
         for entry, count in zip(written, self.lengths(len(written)).tolist(), strict=True):
             flat += [entry] * count

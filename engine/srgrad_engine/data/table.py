@@ -13,7 +13,7 @@ _serials = itertools.count()
 
 
 def padded_length(rows: int) -> int:
-    """Kernels read whole vectors, from any row on. This also keeps every column aligned as the first is."""
+    """The stored length of a column: padded so that vectors can be read from any row, and columns align."""
     return (rows + 2 * LANES - 2) // LANES * LANES
 
 

@@ -17,7 +17,10 @@ _LARGEST_DIAGONAL = 5_000
 
 
 def sum_hessian_times(backend: Backend, population: Population, head: Head, directions: Floats) -> Floats:
-    """Of the plain sum, for thetas of one length: items × directions × parameters."""
+    """Multiply each item's Hessian of the unreduced sum by directions: items × directions × parameters.
+
+    The thetas have one length.
+    """
     (count, size), items = directions.shape[-2:], len(population)
     inputs = np.empty((items, count, 2 * size))
     inputs[..., :size] = population.thetas.values.reshape(items, 1, size)
@@ -65,7 +68,7 @@ def _symmetric(matrix: Floats) -> Floats:
 def hessian_diagonals(
     problem: Problem, head: Head, reduction: int, beside: Sequence[Head]
 ) -> tuple[Floats, Floats]:
-    """The diagonals, laid out as the thetas are, and the sums that the same pass gives.
+    """Compute each Hessian's diagonal, laid out as the thetas are, and the sums that the same pass gives.
 
     Those have a row for each item: of the heads `beside`, and then of `head`. One that was not found is NaN.
     """

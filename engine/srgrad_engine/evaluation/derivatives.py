@@ -33,7 +33,7 @@ def _hessian(one: Problem, direction: Floats | None) -> Floats:
 
 
 class Derivative(NamedTuple):
-    """How to find one, the axes of its answer, its cost, and the axis of the vector that a product takes."""
+    """A kind of derivative: how to find it, its answer's axes, its cost, and any input vector's axis."""
 
     find: Callable[[Problem, Floats], Floats]
     shape: tuple[str, ...]

@@ -34,7 +34,7 @@ class Cause(NamedTuple):
 
 
 def explain(backend: Backend, population: Population, item: int, head: Head, gradient: bool) -> Cause:
-    """`gradient` says that the value was finite and a derivative was not."""
+    """Find where an item stops being finite: in a derivative if `gradient`, since its value was finite."""
     one = population.take(np.array([item]))
     derivatives = BY_THETA if gradient else VALUE_ONLY
     parts, tree = stretches(one, len(one.thetas[0]) * gradient + 1), one.trees[0]
@@ -68,6 +68,7 @@ class _RowNodes:
         return self._backend.reduce(one, Query(MODEL, derivatives, STORE)).values[:-1]
 
     def _taken(self, node: Term) -> Sequence[Term]:
+        """The operands that decide a node's value on this row: of a conditional, the branch taken."""
         place = _CONDITIONS.get(node.head)
         if place is None:
             return node.operands
@@ -76,6 +77,7 @@ class _RowNodes:
         return [condition] if np.isnan(value) else [branches[int(value == 0)]]
 
     def bad_value(self) -> tuple[Tape, Fault] | None:
+        """Find the subtree at which the value stops being finite, if it does."""
         node = self._terms[-1]
         if np.isfinite(self._values[node]):
             return None
@@ -93,6 +95,7 @@ class _RowNodes:
         return [terms[at] for at in leaves[~np.isfinite(gradient)]]
 
     def bad_derivative(self) -> tuple[Tape, Fault] | None:
+        """Find the subtree at which a derivative by theta stops being finite, if one does."""
         node = self._terms[-1]
         leaves = self._bad_leaves(node)
         if not leaves:

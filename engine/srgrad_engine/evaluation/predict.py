@@ -21,25 +21,25 @@ def predict(backend: Backend, population: Population, head: Head = MODEL) -> Rag
 
 
 def column_values(backend: Backend, population: Population, column: int) -> Ragged:
-    """On each item's rows."""
+    """Read one column of the dataset on each item's rows."""
     trees = [Tree.of(np.array([[VAR, column]], np.float64))] * len(population)
     return predict(backend, Population(trees, population.thetas, population.rows, population.row_set))
 
 
 def by_row(backend: Backend, one: Population, head: Head, derivatives: int) -> Floats:
-    """One item's derivatives and then its value, a column for each row. No value means no derivatives."""
+    """Compute one item's derivatives and then its value, a column a row. A NaN value makes its column NaN."""
     outputs = backend.reduce(one, Query(head, derivatives, STORE)).values.reshape(-1, one.row_counts[0])
     outputs[:-1, np.isnan(outputs[-1])] = np.nan
     return outputs
 
 
 def stretches(one: Population, width: int) -> RowSets:
-    """One item's rows, in sets that are short enough to hold so many outputs for each row."""
+    """Cut one item's rows into sets that are short enough to hold `width` outputs for each row."""
     return one.rows.stretches(one.row_set[0], max(_NUMBERS_AT_ONCE // width, 16))
 
 
 def _jacobian_parts(backend: Backend, one: Population) -> Iterator[Floats]:
-    """Transposed, a few rows at a time."""
+    """Yield the model's transposed Jacobian, a few rows of the data at a time."""
     parts = stretches(one, len(one.thetas[0]) + 1)
     for index in range(len(parts)):
         yield by_row(backend, one.on_each(0, RowSets.of([parts[index]])), MODEL, BY_THETA)[:-1]

@@ -13,7 +13,7 @@ from srgrad_engine.population import Population
 
 @np.errstate(all="ignore")
 def summary(backend: Backend, tree: Tree) -> Summary:
-    """The tree has no parameters. Weights play no part, as they play none in NumPy's `mean`."""
+    """Summarise a tree without parameters over all rows. Weights play no part, as in NumPy's `mean`."""
     one = Population([tree], Ragged.of([[]]), RowSets.of([range(backend.rows)]), np.zeros(1, np.int64))
     parts, found = stretches(one, 1), []
     for part in range(len(parts)):

@@ -60,6 +60,7 @@ def fit(problem: FitProblem, plan: Plan) -> Fitted:
     fits = FitStates(method, settings, loss.formula, problem.thetas, limits, problem.roles, sparsities)
     states = fits.states
     states["rows"], states["weight"] = rows, problem.total_weights
+    states["stop_at"] = stop.moment[0]
     states["restarts"], states["rank"] = problem.restarts, problem.ranks
     if sparsities and loss.root:
         states["reweighted"] = protocol.has_many_labels(states["size"], states["system"]["blocks"])

@@ -30,7 +30,7 @@ class FitProblem(Problem):
 
     @classmethod
     def of(cls, problem: Problem, method: int, alike: bool = False) -> Self:
-        """For this method, without restarts. Items that are `alike` must have the same limits."""
+        """Pose a problem for a method, without restarts. Items that are `alike` must share their limits."""
         first = problem.take(np.zeros(1, np.int64)) if alike else problem
         roles = _roles(first.population, problem.loss, *first.limits[:2], method)
         if alike:
@@ -59,13 +59,13 @@ class FitProblem(Problem):
         )
 
     def rearranged(self, population: Population, weights: Weights, entries: Ints) -> Self:
-        """Other items, which are alike. Each has the limits and roles of one row of these entries."""
+        """Pose the problem for other, alike items. Each takes the limits and roles of a row of `entries`."""
         restarts, ranks = np.zeros((2, len(entries)), np.int64)
         limits, roles = self.limits.take(entries.ravel()), self.roles[entries.ravel()]
         return type(self)(self.backend, population, self.loss, weights, limits, roles, restarts, ranks, True)
 
     def holding(self, held: Flags) -> Self:
-        """For items of one size, with the parameters that `held` marks fixed at their thetas."""
+        """Fix the parameters that `held` marks at their current values, in items of one size."""
         fixed, thetas = np.tile(held, self.count), self.thetas.values
         low, high, means, precisions = self.limits
         limits = Limits(

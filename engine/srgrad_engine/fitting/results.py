@@ -32,7 +32,7 @@ class Fitted(NamedTuple):
         return Fitted._make(column.take(items) for column in self)
 
     def put(self, items: Ints, found: "Fitted") -> None:
-        """In place of these items' results."""
+        """Overwrite these items' results with those `found`."""
         entries = self.thetas.places(items)
         self.thetas.values[entries] = found.thetas.values
         self.warnings.values[entries] = found.warnings.values
@@ -55,12 +55,12 @@ class Fitted(NamedTuple):
 
     @property
     def sound(self) -> Flags:
-        """For each fit, whether it has converged, with no warning but of a bound."""
+        """For each fit, whether it has converged with no warning other than AT_BOUND."""
         doubted = self.warn_of(protocol.PLATEAU, protocol.DIVERGING, protocol.UNDETERMINED)
         return np.isin(self.stops, protocol.CONVERGED) & ~doubted
 
     def best(self) -> "Fitted":
-        """The first fit with the least loss, but for rounding, with the evaluations of all."""
+        """Pick the first fit whose loss is least, within rounding, and give it the evaluations of all."""
         measured = self.stops != protocol.UNMEASURED
         if not measured.any():
             return self.take(np.zeros(1, np.int64))

@@ -14,6 +14,7 @@ from srgrad_engine.limits import Limits
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.optimizers.states import Settings
 from srgrad_engine.problem import Problem
+from srgrad_engine.theta import scale_entries
 
 # A tree that varies by less than this share of its size is a constant and its rounding.
 _CONSTANT = 1e-13
@@ -22,10 +23,9 @@ _SETTINGS = Settings(max_iterations=200, tolerance=1e-10, seed=0, batch_size=1, 
 
 @np.errstate(all="ignore")
 def best_scaled(problem: Problem) -> Ragged:
-    """The thetas with the best a and b for their other parameters. A tree that is not finite gets 1 and 0."""
+    """Set a and b of each a·f + b to their best, given the other parameters. A non-finite f gets 1 and 0."""
     thetas = Ragged(problem.thetas.values.copy(), problem.thetas.offsets)
-    at_a = thetas.offsets[1:] - 2
-    at_b = thetas.offsets[1:] - 1
+    at_a, at_b = scale_entries(thetas).T
     residual = problem.loss.stand_in.residual
     assert residual is not None
     # At 0 the residual is the target, and keeps its digits whatever the size of f.

@@ -18,15 +18,17 @@ from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.fitting.results import Fitted
 from srgrad_engine.losses.reduction import PROFILE
 from srgrad_engine.optimizers import protocol
-from srgrad_engine.optimizers.roles import HELD
+from srgrad_engine.optimizers.roles import HELD, NONLINEAR
 from srgrad_engine.optimizers.side_by_side import GIVEN_UP
 from srgrad_engine.problem import Problem
 from srgrad_engine.weights import weigh
 
 # What the optimizers may hold at once, in floats, beside what a wave has room for.
-_WORDS = 1 << 22
+_WORDS, _WORDS_AN_ENTRY = 1 << 22, 850
 # A fit of many labels takes so many steps as a whole before each label gets steps of its own.
 _STEPS_TOGETHER = 30
+# The tolerance of a last fit that is only for its warnings.
+_LOOSE = 1e-3
 # Across kinks, turns between the labels and the whole could go on gaining a little for ever.
 _LEAST_GAIN_ACROSS_KINKS = 1e-7
 
@@ -88,13 +90,16 @@ def _solve_labelled(problem: FitProblem, plan: Plan) -> Fitted:
         blocks = Blocks.of(problem.backend, problem.population, items[0])
         separable = len(blocks.cells.codes) == 1 and is_a_sum and plan.method != protocol.ADAM
         many = protocol.has_many_labels(size, len(blocks.members))
-        if separable and (many or blocks.in_block.all()):
-            first = plan.with_steps(0 if blocks.in_block.all() else _STEPS_TOGETHER)
-        _fit_into(
-            fitted, problem, items, 850 * size + 4 * blocks.entries.size * (len(blocks.in_block) + 3), first
+        if separable and (many or blocks.share_nothing):
+            first = plan.with_steps(0 if blocks.share_nothing else _STEPS_TOGETHER)
+        words = _WORDS_AN_ENTRY * size + 4 * blocks.entries.size * (len(blocks.in_block) + 3)
+        _fit_into(fitted, problem, items, words, first)
+        ends, some = fitted.take(items), problem.take(items)
+        # An entry that has not left its start may stand on a wall of the domain.
+        stuck = (ends.thetas.values == some.thetas.values) & (some.roles == NONLINEAR)
+        troubled = (
+            ~ends.sound | (many and problem.loss.formula.kinks) | stuck.reshape(len(items), -1).any(axis=1)
         )
-        ends = fitted.take(items)
-        troubled = ~ends.sound | (many and problem.loss.formula.kinks)
         troubled &= separable & ~ends.timed_out & (ends.iterations < plan.settings.max_iterations)
         for item in items[troubled, None]:
             fitted.put(item, _with_inner_iterations(problem.take(item), blocks, fitted.take(item), plan))
@@ -102,33 +107,44 @@ def _solve_labelled(problem: FitProblem, plan: Plan) -> Fitted:
 
 
 def _with_inner_iterations(one: FitProblem, blocks: Blocks, fitted: Fitted, plan: Plan) -> Fitted:
-    """Go on from a fit by turns, with each label's block alone and then all together, while the latter gains.
+    """Continue a fit by turns: each label's block alone, then all together, for as long as the latter gains.
 
     So one hard label does not hold back the rest, as it would in the one trust region or line search of all.
     """
     entries, most, alone = blocks.entries[:, blocks.in_block], plan.settings.max_iterations, None
     least_gain = max(plan.settings.tolerance, _LEAST_GAIN_ACROSS_KINKS * one.loss.formula.kinks)
     while True:
-        alone, theta = (
-            _fit_blocks(one, blocks, fitted.thetas.values, alone, plan),
-            fitted.thetas.values.copy(),
-        )
+        theta = fitted.thetas.values.copy()
+        alone = _fit_blocks(one, blocks, theta, alone, plan)
         theta[entries], warnings = (
             ends.values.reshape(len(entries), -1)[:, blocks.in_block] for ends in alone[:2]
         )
         whole = replace(one.at(Ragged.of_rows([theta])), ranks=fitted.ranks).with_restarts(0)
         found = before = fit(whole, plan.with_steps(0))
-        if blocks.in_block.all():
+        if blocks.share_nothing:
             found.iterations[0] = alone.iterations.max()
         else:
             found = fit(whole, plan.with_steps(min(_STEPS_TOGETHER, most - fitted.iterations[0])))
             found.iterations[0] = fitted.iterations[0] + max(found.iterations[0], 1)
         if found.stops[0] == protocol.UNMEASURED:
             return fitted._replace(stops=np.array([protocol.DEADLINE]))
+        ended = not before.losses[0] - found.losses[0] > least_gain * abs(before.losses[0])
+        if ended and found.stops[0] == protocol.MAX_ITERATIONS and not blocks.share_nothing:
+            # Steps that run out leave no warnings.
+            loose = plan._replace(settings=plan.settings._replace(tolerance=_LOOSE))
+            found = found._replace(warnings=fit(whole, loose.with_steps(_STEPS_TOGETHER)).warnings)
+        # A shared parameter keeps its warning if it has not moved, or has gone on towards infinity.
+        now, earlier, warned = found.thetas.values, fitted.thetas.values, fitted.warnings.values
+        kept = np.where(
+            warned == protocol.DIVERGING, abs(now) >= abs(earlier), (now == earlier) & (warned != 0)
+        )
+        # A label's own has been judged alone, and keeps one only if it has since run much further.
+        kept[entries] &= abs(now[entries]) > 2 * abs(earlier[entries])
+        found.warnings.values[kept] = warned[kept]
         found.warnings.values[entries] = np.where(warnings != 0, warnings, found.warnings.values[entries])
         found.evaluations[0] += fitted.evaluations[0] + int(alone.evaluations.mean())
         fitted = found
-        if not before.losses[0] - found.losses[0] > least_gain * abs(before.losses[0]):
+        if ended:
             # The steps together had nothing to add, so the fit ends as the worst of its labels does.
             together = protocol.CONVERGED if found.stops[0] == protocol.MAX_ITERATIONS else found.stops[0]
             found.stops[0] = min(max(together, alone.stops.max()), protocol.DEADLINE)
@@ -157,7 +173,7 @@ def _fit_blocks(one: FitProblem, blocks: Blocks, theta: Floats, last: Fitted | N
     first = fit_from(
         np.where(blocks.in_block, one.thetas.values[blocks.entries], theta[blocks.entries]), None
     )
-    if not blocks.in_block.all():
+    if not blocks.share_nothing:
         again = fit_from(theta[blocks.entries], first)
         better = again.losses < first.losses - 1e-9 * abs(first.losses)
         better &= ~(first.warn_of(protocol.DIVERGING) & again.warn_of(protocol.DIVERGING))

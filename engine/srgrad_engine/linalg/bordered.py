@@ -67,7 +67,7 @@ class Sparsity(NamedTuple):
 
     @classmethod
     def of(cls, entries: Ints, labels: Ints, blocks: Ints, order: Ints) -> "Sparsity":
-        """`blocks` has a row of entries for each label."""
+        """Lay out the fronts for cells that read `entries`. `blocks` has a row of entries for each label."""
         size, (count, block_size) = blocks.size + len(order), blocks.shape
         ranks = np.empty(size, np.int64)
         ranks[blocks], ranks[order] = np.arange(block_size), block_size + np.arange(len(order))
@@ -84,7 +84,7 @@ class Sparsity(NamedTuple):
         return cls(entries, places, labels, starts, columns, order, block_size)
 
     def record(self, at: int) -> Records:
-        """Its BORDERED record, for tables that lie end to end from a place in the memory."""
+        """Make its BORDERED record, given that its tables lie end to end in the memory from `at` on."""
         blocks, border = len(self.starts) - 1, len(self.order)
         shape = blocks * self.block_size + border, *self.entries.shape, blocks, self.block_size, border
         affordable = self.entries.size * border**2 <= _AFFORDABLE
@@ -97,7 +97,7 @@ class Sparsity(NamedTuple):
 
 
 class _Room(NamedTuple):
-    """`border` lists the border in the order of elimination, and `chosen` those of it that are in the factor.
+    """A system's work arrays. `border` is in elimination order, and `chosen` is its part in the factor.
 
     `ranks` has the place of each among the chosen. `below` holds a cell's rows for its front, transposed,
     and `leftover` what that leaves of them for the border.
@@ -134,7 +134,7 @@ def _room_of(system: Record, memory: Floats) -> _Room:
 
 @inlined
 def order_border(system: Record, memory: Floats, keys: Floats, first: float) -> None:
-    """Have the border's entries with this key eliminated `first`. This must come before any factor.
+    """Order the border so that entries whose key is `first` are eliminated first. Call it before any factor.
 
     If there are blocks, the entries that are to be factorised must stay in their `order`.
     """

@@ -33,7 +33,7 @@ def _dots(columns: Floats, j: int, first: int, stop: int, rows: int, sums: Float
 
 @inlined
 def reflect(triangle: Floats, j: int, columns: Floats, rows: int, least: float) -> None:
-    """Take column j of the rows into the triangle's row j.
+    """Apply the Householder reflection that folds column j of the rows into the triangle's row j.
 
     A column that is not finite gets NaN on the diagonal, and one that is no longer than `least` gets 0.
     Neither changes the other columns.
@@ -71,7 +71,7 @@ def absorb(triangle: Floats, columns: Floats, rows: int, least: float) -> None:
 
 @inlined
 def least_sine(rows: Any) -> Any:
-    """The sine of a column's angle to the others that the rounding of QR on so many rows can account for."""
+    """The sine of a column's angle to the others below which QR on so many rows sees only rounding."""
     return 2.0**-52 * (50 + np.sqrt(rows) / 2)
 
 

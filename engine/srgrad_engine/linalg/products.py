@@ -60,7 +60,7 @@ def add_products(_: Any, sums: Any, a: Any, a_mask: Any, b: Any, b_mask: Any, ro
 
 @intrinsic
 def add_four_products(_: Any, sums: Any, a: Any, a_mask: Any, others: Any, masks: Any, rows: Any) -> Any:
-    """As four calls of `add_products` on adjacent sums, with `a` loaded once and the sums independent."""
+    """Add the products of `a` with four `others` to four adjacent, independent sums, loading `a` once."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sums, a, a_mask, others, masks, rows = arguments

@@ -45,6 +45,7 @@ class Head:
         self.trailing = -int(tape[tape[:, 0] == PARAM, 1].min(initial=0))
 
     def with_others(self, beside: tuple["Head", ...]) -> "Head":
+        """This head with others `beside` it, whose values the same pass finds. The result is cached."""
         if beside not in self._with_others:
             self._with_others[beside] = Head(self.tape, beside)
         return self._with_others[beside]
@@ -73,7 +74,7 @@ class Loss:
         self.residual = self.weighted(formula.residual, root=True) if formula.residual else None
 
     def weighted(self, term: Term, root: bool = False) -> Head:
-        """The term times the row's weight, or times the weight's `root`."""
+        """Make the head of a term times the row's weight, or times the weight's square `root`."""
         if (weight := self._weight) is not None:
             # `where` and not a product, so that a row of weight 0 may be undefined.
             term = op.where(weight > 0, (op.sqrt(weight) if root else weight) * term, 0)
@@ -88,12 +89,15 @@ class Loss:
 
     @cached_property
     def informative(self) -> Head:
-        """The head on the rows that carry information, whose second derivatives the others cannot spoil."""
+        """The head with `certain` rows set to 0, so that they cannot spoil its second derivatives."""
         return self.weighted(self._unless_certain(self.formula.term))
 
     @cached_property
     def score(self) -> Head:
-        """Its derivatives' products add up to the gradient's variance. A likelihood's weights are counts."""
+        """The head whose gradients' products add up to the gradient's variance.
+
+        A likelihood's weights are taken as counts.
+        """
         return self.weighted(self._unless_certain(self.formula.term), root=self.formula.likelihood)
 
     @cached_property
@@ -103,12 +107,12 @@ class Loss:
 
     @cached_property
     def deviances(self) -> list[Head]:
-        """The formula's `deviance` and `mean_deviance`, as far as it has them."""
+        """Heads for the formula's `deviance` and `mean_deviance`, as far as it has them."""
         return [self.weighted(term) for term in (self.formula.deviance, self.formula.mean_deviance) if term]
 
     @cached_property
     def log_precision(self) -> Head | None:
-        """Of least squares: the log of the weighted residual's slope by the target, unless that is 0."""
+        """A head for the log of the weighted residual's slope by the target, or None if that log is 0."""
         weight, term = self._weight, self.formula.log_jacobian
         if weight is not None:
             term = op.where(weight > 0, 0.5 * op.log(weight) + (term or 0), 0)
@@ -125,7 +129,7 @@ class Loss:
 
     @cached_property
     def root(self) -> Head | None:
-        """Of a robust loss, the root of a row's term, whose Jacobian is that of reweighted least squares.
+        """A head for the root of a robust loss's term, whose Jacobian is that of reweighted least squares.
 
         A little of the term at a prediction of 0 is added, which bounds the weight of a row that is met.
         """
@@ -138,18 +142,18 @@ class Loss:
 
     @cached_property
     def as_a_sum(self) -> "Loss":
-        """The sum of the terms, not reduced any further."""
+        """The same loss as the plain sum of its terms, not reduced any further."""
         return Loss(self.name, self.schema, replace(self.formula, reduction=TOTAL), self._custom)
 
     @cached_property
     def metrics(self) -> dict[str, "Loss"]:
-        """`mse` and `mae` of what the model expects under this loss: say a probability, not log-odds."""
+        """The `mse` and `mae` losses of what the model expects: say a probability, not log-odds."""
         row = replace(_row(self.schema), f=self.formula.mean)
         return {name: Loss(name, self.schema, LOSSES[name](row)) for name in ("mse", "mae")}
 
     @cached_property
     def squares(self) -> "Loss":
-        """The mean squared error of the model itself."""
+        """The `mse` loss of the model's raw value, on the same dataset."""
         return named_loss(self.schema, "mse")
 
     @cached_property
@@ -170,8 +174,8 @@ def _roxy(schema: Schema, x_sigma: str) -> Loss:
     if len(features) != 1 or schema.sigma is None:
         raise InvalidRequest("roxy needs a dataset with a `sigma` column and one feature beside x_sigma")
     x = schema.columns[features[0]]
-    own = [leaf(PARAM, index) for index in (-3, -2, -1)]
-    formula = roxy(_row(schema), leaf(VAR, x), leaf(VAR, schema.columns[x_sigma]), *own)
+    hyperparameters = [leaf(PARAM, index) for index in (-3, -2, -1)]
+    formula = roxy(_row(schema), leaf(VAR, x), leaf(VAR, schema.columns[x_sigma]), *hyperparameters)
     loss = Loss("roxy", schema, formula)
     loss.domains += ((features[0], POSITIVE),)
     return loss
@@ -191,7 +195,7 @@ def default_loss(schema: Schema) -> str:
 
 
 def default_floor(schema: Schema, summarise: Callable[[Tree], Summary]) -> float:
-    """Of `log10`. It is far below targets of one sign, and otherwise the size below which they show nothing.
+    """Choose the `floor` of `log10`: far below targets of one sign, else the size below which none shows.
 
     That size is the least target's where some are 0, and as far as the targets reach beyond 0.
     """

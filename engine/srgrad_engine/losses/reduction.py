@@ -40,7 +40,7 @@ def _finish_each(reduction: int, weights: Floats, results: Floats, offsets: Ints
 
 
 def finish_each(reduction: int, weights: Floats, results: Floats, offsets: Ints) -> Flags:
-    """`finish` results that lie end to end; says which are wholly finite."""
+    """Turn sums that lie end to end into gradients and losses, and say which items are wholly finite."""
     finite = np.empty(len(weights), np.bool_)
     _finish_each(reduction, weights, results, offsets, finite)
     return finite

@@ -99,7 +99,7 @@ def _relative(row: Row) -> Term:
 
 
 def _log10(row: Row, floor: float = 1e-5) -> Formula:
-    """Values below the `floor` in size count as about equal."""
+    """Squared error on a signed log scale, where values below the `floor` in size count as about equal."""
     # z + sqrt(z² + c²) = c·exp(asinh(z/c)), which does not cancel for z < 0.
     residual = (op.asinh(1 / floor * row.y) - op.asinh(1 / floor * row.f)) * (1 / _LN_10)
     stand_in, log_jacobian = row.r / (abs(row.y) + floor), -op.log(_LN_10 * op.hypot(row.y, floor))
@@ -146,7 +146,10 @@ def _poisson(row: Row) -> Formula:
 
 
 def _mean_poisson_deviance(log_mean: Term) -> Term:
-    """2(E[y ln y] − μ ln μ), to four digits: a sum over the counts below μ = 8, and a series in 1/μ above."""
+    """The expected Poisson deviance of a row, 2(E[y ln y] − μ ln μ), to four digits.
+
+    It is a sum over the counts below μ = 8, and a series in 1/μ above.
+    """
     mean = op.exp(log_mean)
 
     def polynomial(x: Term, rising: list[float]) -> Term:
@@ -160,7 +163,7 @@ def _mean_poisson_deviance(log_mean: Term) -> Term:
 
 
 def roxy(row: Row, x: Term, x_sigma: Term, scatter: Term, mean: Term, width: Term) -> Formula:
-    """Errors on both axes in log-log space, with the true x drawn from a normal of `mean` and `width`."""
+    """The likelihood of errors on both axes in log-log space, with a true x normal by `mean` and `width`."""
     assert row.sigma is not None
     log_x = op.log10(x)
     miss = op.log10(abs(row.f)) - op.log10(row.y)

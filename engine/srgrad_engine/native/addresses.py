@@ -1,8 +1,6 @@
 """Raw addresses in native code. Views made from them count no references and check no bounds."""
 
 import ctypes
-import time
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -13,25 +11,9 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from srgrad_engine.arrays import Floats, Ints, Record
-from srgrad_engine.native.jit import compiling, inner, inner_on_views, intrinsic
+from srgrad_engine.native.jit import inner, inner_on_views, intrinsic
 
 _INT64 = ir.IntType(64)
-
-
-# numba frees a callback's code with the object that owns it.
-_callbacks: list[object] = []
-
-
-def callback(function: Callable[..., int], short_loops: bool = False) -> int:
-    """The address of a C function of 64-bit integers, for `call`.
-
-    Calling large code through its address keeps it from being compiled again into every caller.
-    """
-    signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
-    with compiling(function, short_loops):
-        compiled = numba.cfunc(signature, cache=True, error_model="numpy")(function)
-    _callbacks.append(compiled)
-    return int(compiled.address)
 
 
 def address_of(array: NDArray[Any]) -> int:
@@ -93,23 +75,6 @@ def take_ticket(_: Any, address: Any) -> Any:
         )
 
     return types.int64(types.int64), emit
-
-
-@intrinsic
-def now(_: Any) -> Any:
-    """The reading of `time.clock_gettime(time.CLOCK_MONOTONIC)`."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        int32, double = ir.IntType(32), ir.DoubleType()
-        reading = cgutils.alloca_once(builder, ir.ArrayType(_INT64, 2))
-        kind = ir.FunctionType(int32, [int32, reading.type])
-        clock = cgutils.get_or_insert_function(builder.module, kind, "clock_gettime")
-        builder.call(clock, [int32(time.CLOCK_MONOTONIC), reading])
-        seconds, nanoseconds = cgutils.unpack_tuple(builder, builder.load(reading), 2)
-        fraction = builder.fmul(builder.sitofp(nanoseconds, double), double(1e-9))
-        return builder.fadd(builder.sitofp(seconds, double), fraction)
-
-    return types.float64(), emit
 
 
 @inner

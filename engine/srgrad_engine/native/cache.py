@@ -67,10 +67,14 @@ def _checksums(folder: Path) -> dict[str, str]:
     }
 
 
+def folder_of(module: str, kernel: str) -> Path:
+    return cache_folder() / f"{kernel}-{source_digest(module)}"
+
+
 @contextmanager
 def verified_folder(module: str, kernel: str) -> Iterator[Path]:
     """One kernel's folder, emptied if it was damaged, and locked so that only one process compiles."""
-    folder = cache_folder() / f"{kernel}-{source_digest(module)}"
+    folder = folder_of(module, kernel)
     manifest = folder / "manifest.json"
     with FileLock(folder.with_suffix(".lock")):
         folder.mkdir(exist_ok=True)

@@ -5,13 +5,15 @@ None uses fastmath, which breaks NaN tests, or numba's own threads, which break 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, TypeVar, cast
+from functools import cache, cached_property, wraps
+from typing import Any, ClassVar, TypeVar, cast
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import types
+from numba.core.caching import UserProvidedCacheLocator
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import register_jitable
@@ -46,22 +48,60 @@ def structure(**fields: Any) -> np.dtype[Any]:
 
 
 @contextmanager
-def compiling(function: Callable[..., Any], short_loops: bool) -> Iterator[None]:
+def _compiling(function: Callable[..., Any], short_loops: bool) -> Iterator[None]:
     """Set numba and LLVM up for one kernel, and then give the host program numba's settings back.
 
     Meanwhile no loop is unrolled: for AMD's processors that makes the code much longer, and slower.
-    `short_loops` run over a few nodes or parameters, and lose time by being vectorised.
     """
     config = numba.config
-    previous = config.CACHE_DIR, config.LOOP_VECTORIZE
-    with verified_folder(function.__module__, function.__name__) as folder:
+    with global_compiler_lock, verified_folder(function.__module__, function.__name__) as folder:
+        previous = config.CACHE_DIR, config.LOOP_VECTORIZE, config.CACHE_LOCATOR_CLASSES
         config.CACHE_DIR, config.LOOP_VECTORIZE = str(folder), not short_loops
+        config.CACHE_LOCATOR_CLASSES = f"{__name__}.{Locator.__name__}"
         llvm.set_option("srgrad", "-unroll-max-count=1")
         try:
             yield
         finally:
-            config.CACHE_DIR, config.LOOP_VECTORIZE = previous
+            config.CACHE_DIR, config.LOOP_VECTORIZE, config.CACHE_LOCATOR_CLASSES = previous
             llvm.set_option("srgrad", f"-unroll-max-count={_NO_LIMIT}")
+
+
+class Locator(UserProvidedCacheLocator):  # type: ignore[misc]
+    """Has numba keep a kernel in its own folder, wherever the source lies, so that environments share it."""
+
+    def get_cache_path(self) -> str:
+        return str(numba.config.CACHE_DIR)
+
+    def get_source_stamp(self) -> None:
+        """The folder's name stands for the source already."""
+
+
+class Native:
+    """A function that is compiled, or loaded from the cache, when it is first needed.
+
+    `short_loops` run over a few nodes or parameters, and lose time by being vectorised.
+    """
+
+    # All that have been declared, by their full names.
+    declared: ClassVar[dict[str, "Native"]] = {}
+
+    def __init__(
+        self, function: Callable[..., Any], decorator: Callable[..., Any], short_loops: bool
+    ) -> None:
+        self.function, self._decorator, self.short_loops = function, decorator, short_loops
+        self.declared[f"{function.__module__}.{function.__name__}"] = self
+        self._compiled: Any = None
+
+    @cached_property
+    def compiled(self) -> Any:
+        with _compiling(self.function, self.short_loops):
+            # numba frees a callback's code with its object, so two threads must not make one each.
+            self._compiled = self._compiled or self._decorator(self.function)
+        return self._compiled
+
+    @cached_property
+    def address(self) -> int:
+        return int(self.compiled.address)
 
 
 def intrinsic(typing: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,11 +130,20 @@ def inlined(function: Function) -> Function:
 
 
 def kernel(*arguments: Any, short_loops: bool = False) -> Callable[[Function], Function]:
-    """A function that Python calls. It is compiled or loaded on import, and runs without the GIL."""
+    """A `Native` function that Python calls. It runs without the GIL."""
 
-    def build(function: Function) -> Function:
-        with compiling(function, short_loops):
-            options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-            return cast(Function, numba.njit([arguments], **options)(function))
+    def declare(function: Function) -> Function:
+        options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        native = Native(function, numba.njit([arguments], **options), short_loops)
+        return cast(Function, wraps(function)(lambda *given: native.compiled(*given)))
 
-    return build
+    return declare
+
+
+def callback(function: Callable[..., int], short_loops: bool = False) -> Native:
+    """A C function of 64-bit integers, which native code calls by its `address`.
+
+    That keeps large code from being compiled again into every caller.
+    """
+    signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
+    return Native(function, numba.cfunc(signature, cache=True, error_model="numpy"), short_loops)

@@ -41,6 +41,9 @@ class Primitive(Operator):
     it contributes nothing, even if it is undefined there. `cost` is in cycles for eight rows.
     `in_c` is its value for a GPU, of a, b and c, unless that is C's function of the same name.
     `second_partials`, by each operand, are a short cut to the Hessian's diagonal for the commonest operators.
+
+    The rest is for choosing starts. `in_numpy` names its function in NumPy or SciPy, if that differs. It may
+    be a `power` of its operand's size, `periodic` or `logarithmic`, or one that `compares` its operands.
     """
 
     name: str
@@ -50,6 +53,11 @@ class Primitive(Operator):
     taken: Rule | None = None
     second_partials: Rule | None = None
     in_c: str = ""
+    in_numpy: str = ""
+    power: float | None = None
+    periodic: bool = False
+    logarithmic: bool = False
+    compares: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,33 +136,37 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("add", lambda a, b: a + b, lambda a, b, f: (1, 1), in_c="a + b", linear=(0, 1),
               second_partials=lambda a, b, f: (0, 0)),
     Primitive("sub", lambda a, b: a - b, lambda a, b, f: (1, -1), in_c="a - b", linear=(0, 1),
-              second_partials=lambda a, b, f: (0, 0)),
+              second_partials=lambda a, b, f: (0, 0), in_numpy="subtract"),
     Primitive("mul", lambda a, b: a * b, lambda a, b, f: (b, a), in_c="a * b", linear=(0, 1),
-              second_partials=lambda a, b, f: (0, 0)),
+              second_partials=lambda a, b, f: (0, 0), in_numpy="multiply"),
     Primitive("div", lambda a, b: a / b, lambda a, b, f: (op.recip(b), -(op.recip(b) * f)), 9, in_c="a / b",
-              linear=(0,), second_partials=lambda a, b, f: (0, 2 * (op.recip(b) * (op.recip(b) * f)))),
+              linear=(0,), second_partials=lambda a, b, f: (0, 2 * (op.recip(b) * (op.recip(b) * f))),
+              in_numpy="divide"),
     Primitive("pow", logarithmic.power, _power_partials, 90),
     Primitive("neg", lambda a: -a, lambda a, f: (-1,), in_c="-a", linear=(0,),
-              second_partials=lambda a, f: (0,)),
+              second_partials=lambda a, f: (0,), in_numpy="negative", power=1),
     Primitive("abs", lambda a: abs(a), lambda a, f: (op.sign(a),), in_c="fabs(a)", kinked=True,
-              second_partials=lambda a, f: (0,)),
+              second_partials=lambda a, f: (0,), power=1),
     Primitive("square", lambda a: a * a, lambda a, f: (2 * a,), in_c="a * a",
-              second_partials=lambda a, f: (2,)),
+              second_partials=lambda a, f: (2,), power=2),
     Primitive("recip", lambda a: 1 / a, lambda a, f: (-(f * f),), 9, in_c="1 / a",
-              second_partials=lambda a, f: (2 * (f * (f * f)),)),
+              second_partials=lambda a, f: (2 * (f * (f * f)),), in_numpy="reciprocal", power=-1),
     Primitive("sqrt", Lanes.sqrt, lambda a, f: (0.5 * op.recip(f),), 17,
-              second_partials=lambda a, f: (-0.25 * (op.recip(f) * op.square(op.recip(f))),)),
-    Primitive("cbrt", logarithmic.cbrt, lambda a, f: (1 / 3 * op.recip(op.square(f)),), 70),
+              second_partials=lambda a, f: (-0.25 * (op.recip(f) * op.square(op.recip(f))),), power=0.5),
+    Primitive("cbrt", logarithmic.cbrt, lambda a, f: (1 / 3 * op.recip(op.square(f)),), 70, power=1 / 3),
     Primitive("exp", exponential.exp, lambda a, f: (f,), 20, second_partials=lambda a, f: (f,)),
     Primitive("expm1", exponential.expm1, lambda a, f: (op.exp(a),), 25),
     Primitive("log", logarithmic.log, lambda a, f: (op.recip(a),), 22,
-              second_partials=lambda a, f: (-op.square(op.recip(a)),)),
-    Primitive("log2", logarithmic.log2, lambda a, f: (1 / math.log(2) * op.recip(a),), 50),
-    Primitive("log10", logarithmic.log10, lambda a, f: (1 / math.log(10) * op.recip(a),), 50),
-    Primitive("log1p", logarithmic.log1p, lambda a, f: (op.recip(1 + a),), 32),
-    Primitive("sin", trigonometric.sin, lambda a, f: (op.cos(a),), 24, second_partials=lambda a, f: (-f,)),
-    Primitive("cos", trigonometric.cos, lambda a, f: (-op.sin(a),), 24, second_partials=lambda a, f: (-f,)),
-    Primitive("tan", trigonometric.tan, lambda a, f: (1 + op.square(f),), 28),
+              second_partials=lambda a, f: (-op.square(op.recip(a)),), logarithmic=True),
+    Primitive("log2", logarithmic.log2, lambda a, f: (1 / math.log(2) * op.recip(a),), 50, logarithmic=True),
+    Primitive("log10", logarithmic.log10, lambda a, f: (1 / math.log(10) * op.recip(a),), 50,
+              logarithmic=True),
+    Primitive("log1p", logarithmic.log1p, lambda a, f: (op.recip(1 + a),), 32, logarithmic=True),
+    Primitive("sin", trigonometric.sin, lambda a, f: (op.cos(a),), 24, second_partials=lambda a, f: (-f,),
+              periodic=True),
+    Primitive("cos", trigonometric.cos, lambda a, f: (-op.sin(a),), 24, second_partials=lambda a, f: (-f,),
+              periodic=True),
+    Primitive("tan", trigonometric.tan, lambda a, f: (1 + op.square(f),), 28, periodic=True),
     Primitive("asin", trigonometric.asin, lambda a, f: (op.recip(op.sqrt(_unit_circle(a))),), 50),
     Primitive("acos", trigonometric.acos, lambda a, f: (-op.recip(op.sqrt(_unit_circle(a))),), 50),
     Primitive("atan", trigonometric.atan, lambda a, f: (op.recip(1 + op.square(a)),), 35),
@@ -169,28 +181,35 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("erf", special.erf, lambda a, f: (_bell(a),), 80),
     Primitive("erfc", special.erfc, lambda a, f: (-_bell(a),), 80),
     Primitive("sigmoid", exponential.sigmoid, lambda a, f: (f * op.sigmoid(-a),), 25,
-              in_c="exp(a < 0 ? a : 0) / (1 + exp(-fabs(a)))"),
+              in_c="exp(a < 0 ? a : 0) / (1 + exp(-fabs(a)))", in_numpy="expit"),
     Primitive("softplus", logarithmic.softplus, lambda a, f: (op.sigmoid(a),), 55,
               in_c="(a > 0 ? a : 0) + log1p(exp(-fabs(a)))"),
     Primitive("gamma", lambda a: libm.each("tgamma", a), lambda a, f: (f * _digamma(a),), 1500,
               in_c="tgamma(a)"),
-    Primitive("lgamma", lambda a: libm.each("lgamma", a), lambda a, f: (_digamma(a),), 600),
+    Primitive("lgamma", lambda a: libm.each("lgamma", a), lambda a, f: (_digamma(a),), 600,
+              in_numpy="gammaln"),
     Primitive("mod", piecewise.mod, lambda a, b, f: (1, -op.round((a - f) / b)), 300,
               in_c="copysign(fmod(a, b) + (fmod(a, b) != 0 && (a < 0) != (b < 0) ? b : 0), b)"),
     Primitive("sign", piecewise.sign, in_c="a > 0 ? 1 : a < 0 ? -1 : fabs(a)"),
     Primitive("floor", lambda a: a.intrinsic("floor")),
     Primitive("ceil", lambda a: a.intrinsic("ceil")),
     Primitive("round", lambda a: a.intrinsic("rint"), in_c="rint(a)"),
-    Primitive("lt", lambda a, b: (a < b).pick(1, 0), in_c="a < b", boolean=True),
-    Primitive("le", lambda a, b: (a <= b).pick(1, 0), in_c="a <= b", boolean=True),
-    Primitive("gt", lambda a, b: (a > b).pick(1, 0), in_c="a > b", boolean=True),
-    Primitive("ge", lambda a, b: (a >= b).pick(1, 0), in_c="a >= b", boolean=True),
-    Primitive("eq", lambda a, b: a.equals(b).pick(1, 0), in_c="a == b", boolean=True),
-    Primitive("ne", lambda a, b: a.equals(b).pick(0, 1), in_c="a != b", boolean=True),
+    Primitive("lt", lambda a, b: (a < b).pick(1, 0), in_c="a < b", boolean=True,
+              in_numpy="less", compares=True),
+    Primitive("le", lambda a, b: (a <= b).pick(1, 0), in_c="a <= b", boolean=True,
+              in_numpy="less_equal", compares=True),
+    Primitive("gt", lambda a, b: (a > b).pick(1, 0), in_c="a > b", boolean=True,
+              in_numpy="greater", compares=True),
+    Primitive("ge", lambda a, b: (a >= b).pick(1, 0), in_c="a >= b", boolean=True,
+              in_numpy="greater_equal", compares=True),
+    Primitive("eq", lambda a, b: a.equals(b).pick(1, 0), in_c="a == b", boolean=True, in_numpy="equal"),
+    Primitive("ne", lambda a, b: a.equals(b).pick(0, 1), in_c="a != b", boolean=True, in_numpy="not_equal"),
     Primitive("min", piecewise.minimum, lambda a, b, f: (1, 1), taken=lambda a, b, f: (a <= b, a > b),
-              in_c="a <= b || isnan(a) ? a : b", kinked=True, second_partials=lambda a, b, f: (0, 0)),
+              in_c="a <= b || isnan(a) ? a : b", kinked=True, second_partials=lambda a, b, f: (0, 0),
+              in_numpy="minimum", compares=True),
     Primitive("max", piecewise.maximum, lambda a, b, f: (1, 1), taken=lambda a, b, f: (a >= b, a < b),
-              in_c="a >= b || isnan(a) ? a : b", kinked=True, second_partials=lambda a, b, f: (0, 0)),
+              in_c="a >= b || isnan(a) ? a : b", kinked=True, second_partials=lambda a, b, f: (0, 0),
+              in_numpy="maximum", compares=True),
     Primitive("where", piecewise.where, lambda c, a, b, f: (None, 1, 1),
               taken=lambda c, a, b, f: (None, op.ne(c, 0), op.eq(c, 0)),
               in_c="a == 0 ? c : isnan(a) ? a : b", linear=(1, 2), kinked=True, condition=0,

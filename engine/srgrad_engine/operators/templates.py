@@ -35,6 +35,7 @@ def tape_of(term: Term) -> Tape:
 
 
 def _trace() -> tuple[Tape, Ints, Ints, Ints, Ints]:
+    """Trace all the operators' rules to one tape, with the spans of bodies, partials, seconds and masks."""
     nodes: list[tuple[int, float]] = []
     bodies = np.zeros((len(ARITIES), 2), np.int64)
     partials, seconds, taken = np.zeros((3, len(ARITIES), 3, 2), np.int64)

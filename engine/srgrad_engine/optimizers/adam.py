@@ -66,6 +66,7 @@ def _step(fit: Record, vectors: Vectors, previous: Floats, mean: Floats, square:
 
 @inner_on_views
 def adam(fit: Record, memory: Floats) -> int:
+    """Take one turn of Adam, as `protocol.py` describes."""
     vectors = vectors_of(fit, memory)
     state = fit.adam
     size = fit.size

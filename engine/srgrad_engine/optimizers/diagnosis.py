@@ -38,16 +38,16 @@ def _is_on_a_plateau(theta: float, role: float, slope: float, residual: float, s
 @inlined
 def is_beyond_doubt(theta: Floats, roles: Floats, norms: Floats, sines: Floats) -> bool:
     """Whether these parameters are so well determined that `diagnose` would warn of none."""
-    sound = True
+    determined = True
     for index in range(len(sines)):
         flat = _is_on_a_plateau(theta[index], roles[index], norms[index], norms[-1], True)
-        sound &= bool(sines[index] > _CLEAR) and not flat
-    return sound
+        determined &= bool(sines[index] > _CLEAR) and not flat
+    return determined
 
 
 @inlined
 def note_rank(fit: Record, scratch: Scratch) -> None:
-    """Keep the most parameters that any point on the way has told apart, after `factorise_all`."""
+    """Raise the fit's `rank` to that of the Jacobian which `factorise_all` has just factorised."""
     clear = 0
     for sine in scratch.sines:
         clear += sine > _CLEAR
@@ -86,7 +86,7 @@ def diagnose(fit: Record, memory: Floats, model: Model, settled: bool) -> None:
     The latter are DIVERGING if its rank fell during the fit, and else UNDETERMINED.
     """
     vectors, scratch = vectors_of(fit, memory), scratch_of(fit, memory)
-    theta, rank, nonlinear = vectors.theta, 0, False
+    theta, rank, nonlinear, vanished = vectors.theta, 0, False, False
     for index in range(fit.size):
         role = vectors.roles[index]
         if _is_on_a_plateau(theta[index], role, model.norms[index], model.norms[-1], settled):
@@ -98,7 +98,9 @@ def diagnose(fit: Record, memory: Floats, model: Model, settled: bool) -> None:
     for index in range(fit.size):
         if scratch.units[index]:
             rank += scratch.sines[index] > (faded if settled else _CLEAR)
-            nonlinear |= bool(vectors.roles[index] == NONLINEAR)
+            if vectors.roles[index] == NONLINEAR:
+                nonlinear = True
+                vanished |= bool(_RUN_OFF * abs(theta[index]) < abs(vectors.origin[index]))
     diverging = rank < fit.rank and nonlinear
     find_dependence(fit.system, memory, scratch.units, _CLEAR if diverging else dependent, scratch.shares)
     for index in range(fit.size):
@@ -107,3 +109,7 @@ def diagnose(fit: Record, memory: Floats, model: Model, settled: bool) -> None:
     # One label's loss of rank says nothing against the other labels.
     if diverging and not fit.system.blocks:
         flag_runaways(fit, vectors, _RUN_OFF)
+    elif vanished and not settled:
+        # One parameter has all but vanished as another has run off. So far out, the model's rounding errors
+        # can pass for the rank that it lost.
+        flag_runaways(fit, vectors, _RUN_OFF**3)

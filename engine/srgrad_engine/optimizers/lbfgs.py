@@ -91,7 +91,7 @@ _WEIGHTY_GAIN = 1e-6
 
 
 class _Workspace(NamedTuple):
-    """The workspace. A gradient has the loss after it. `free` is 1 for a parameter that may move, else 0."""
+    """The arrays of L-BFGS. A gradient has the loss after it. `free` is 1 for a parameter that may move."""
 
     gradient: Floats
     found_gradient: Floats
@@ -114,7 +114,7 @@ def _most_pairs(fit: Record) -> int:
 
 @inlined
 def lbfgs_workspace(fit: Record) -> int:
-    """The number of floats that the method needs."""
+    """The number of floats that L-BFGS needs for this fit."""
     return int((7 + 2 * _most_pairs(fit)) * (fit.size + 1) + model_length(fit))
 
 
@@ -213,7 +213,7 @@ def _two_loops(fit: Record, memory: Floats, work: _Workspace) -> None:
 
 @inner_on_views
 def _choose_direction(fit: Record, memory: Floats, work: _Workspace) -> bool:
-    """Set the direction of the next line search, and say whether this memory has any to give."""
+    """Set the direction of the next line search, and say whether it is a descent that is worth trying."""
     vectors, state = vectors_of(fit, memory), fit.lbfgs
     theta = vectors.theta
     direction = work.direction
@@ -248,6 +248,7 @@ def _choose_direction(fit: Record, memory: Floats, work: _Workspace) -> bool:
 
 @inner_on_views
 def _expected_change(vectors: Vectors, work: _Workspace) -> float:
+    """The change of loss that the gradient predicts from theta to the point on trial."""
     expected = 0.0
     for index in range(len(vectors.theta)):
         expected += work.gradient[index] * (vectors.point[index] - vectors.theta[index])
@@ -332,6 +333,7 @@ def _take_step(fit: Record, memory: Floats, work: _Workspace) -> None:
 
 @inner_on_views
 def _begin_a_memory(fit: Record, vectors: Vectors, work: _Workspace, kind: int) -> int:
+    """Forget the stored pairs, and ask for the model on which a memory of this kind is preconditioned."""
     state = fit.lbfgs
     state.kind = kind
     state.pairs = 0
@@ -349,7 +351,7 @@ def _begin_a_memory(fit: Record, vectors: Vectors, work: _Workspace, kind: int) 
 
 @inner_on_views
 def _finish(fit: Record, memory: Floats, work: _Workspace) -> int:
-    """Set the warnings. Then look as far again from the origin: a loss with no least value is lower there."""
+    """Set the warnings, then ask for the loss twice as far from the origin, where a runaway's is lower."""
     vectors = vectors_of(fit, memory)
     for index in range(fit.size):
         vectors.point[index] = clipped(vectors, index, 2 * vectors.theta[index] - vectors.origin[index])
@@ -358,7 +360,8 @@ def _finish(fit: Record, memory: Floats, work: _Workspace) -> int:
             work.model.norms[index] = np.nan
     if not fit.kinks:
         flag_drift(fit, memory, work.model, work.landmark)
-    diagnose(fit, memory, work.model, True)
+    # Reweighted steps creep, so they end before a runaway's column has faded.
+    diagnose(fit, memory, work.model, not fit.reweighted)
     if not work.gradient[-1] < fit.outer.loss - 1e-3 * abs(fit.outer.loss):
         return CONVERGED
     fit.phase = _LOOKING_AHEAD
@@ -392,6 +395,7 @@ def _go_on(fit: Record, memory: Floats, work: _Workspace, useful: bool) -> int:
 
 @inner_on_views
 def lbfgs(fit: Record, memory: Floats) -> int:
+    """Take one turn of L-BFGS, as `protocol.py` describes."""
     if fit.phase == NEW:
         fit.phase = _AT_THE_START
         return ask(fit, GRADIENT)

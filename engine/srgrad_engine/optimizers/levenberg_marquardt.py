@@ -50,7 +50,7 @@ from srgrad_engine.optimizers.trust_region import (
 
 
 class _Workspace(NamedTuple):
-    """`trial` is the model at the fit's point, and `model` that at its theta.
+    """The arrays of `lm`. `trial` is the model at the fit's point, and `model` that at its theta.
 
     Each has the correction of its linear parameters. `sizes` are the largest that each parameter has had.
     """
@@ -66,7 +66,7 @@ class _Workspace(NamedTuple):
 
 @inlined
 def lm_workspace(fit: Record) -> int:
-    """The number of floats that the method needs."""
+    """The number of floats that Levenberg-Marquardt needs for this fit."""
     return int(5 * fit.size + 2 * model_length(fit))
 
 
@@ -95,7 +95,7 @@ def _ask_after(fit: Record, vectors: Vectors, origin: Floats, step: Floats) -> i
 
 @inlined
 def _corrected_squares(fit: Record, memory: Floats, point: Floats, work: _Workspace) -> float:
-    """Find the correction at the fit's point, and return what it leaves of the sum of squares."""
+    """Solve for the linear parameters' correction at the point, and return the sum of squares it leaves."""
     correction, squares = work.trial_correction, work.trial.gradient[-1]
     fill(correction, 0.0)
     if not np.isfinite(squares):
@@ -116,7 +116,7 @@ def _is_sound(vectors: Vectors, work: _Workspace) -> bool:
 
 @inlined
 def _move_to_the_point(fit: Record, memory: Floats, work: _Workspace) -> None:
-    """Make the trial the fit's theta and model, and measure the region anew from there."""
+    """Accept the trial as the fit's theta and model, and rescale the trust region there."""
     vectors, scratch = vectors_of(fit, memory), scratch_of(fit, memory)
     copy_into(vectors.theta, vectors.point)
     fit.swapped = not fit.swapped
@@ -160,7 +160,8 @@ def _finish(fit: Record, memory: Floats, stop: int) -> int:
     theta, model = vectors.theta, work.model
     if stop == NO_PROGRESS:
         copy_into(work.step, work.correction)
-        if has_nothing_to_gain(fit, best_step(fit, memory, theta, model, work.scale, np.inf, work.step)):
+        whole_step = best_step(fit, memory, theta, model, work.scale, np.inf, work.step)
+        if has_nothing_to_gain(fit, whole_step, model.gradient[-1]):
             stop = CONVERGED
     for index in range(fit.size):
         fit.on_a_wall |= bool(vectors.roles[index] != HELD and not np.isfinite(model.norms[index]))
@@ -200,7 +201,7 @@ def _take_the_model(fit: Record, memory: Floats) -> int:
 
 @inlined
 def levenberg_marquardt(fit: Record, memory: Floats) -> int:
-    """Take one turn, as `protocol.py` describes."""
+    """Take one turn of Levenberg-Marquardt, as `protocol.py` describes."""
     if fit.phase == NEW:
         fit.phase, fit.exact, fit.region.corrections = AT_THE_ORIGIN, False, 0
         fill(_workspace_of(fit, memory).sizes, 0.0)

@@ -75,7 +75,7 @@ def ask_for_a_model(fit: Record) -> int:
 
 @inlined
 def read_model(fit: Record, memory: Floats, model: Model) -> None:
-    """Take in the answer to `ask_for_a_model`."""
+    """Fill in a model from the answer to `ask_for_a_model`, adding the priors."""
     vectors = vectors_of(fit, memory)
     copy_into(model.matrices, vectors.answer)
     sum_columns(fit.system, memory, model.matrices, fit.exact, model.norms, model.gradient)

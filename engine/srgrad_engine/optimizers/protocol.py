@@ -101,7 +101,7 @@ def vectors_of(fit: Record, memory: Floats) -> Vectors:
 
 @inlined
 def ask(fit: Record, question: int, closing: bool = False) -> int:
-    """A `closing` question is still answered for a while after the search has had to stop."""
+    """Pose the fit's next question, and return RUNNING. A `closing` one is answered a while past the stop."""
     fit.question, fit.closing, fit.ceiling = question, closing, np.inf
     return RUNNING
 
@@ -123,14 +123,14 @@ def _penalty(fit: Record, vectors: Vectors) -> float:
 
 @inlined
 def answered_loss(fit: Record, vectors: Vectors) -> float:
-    """From the answer to VALUE, with the bits that an evaluation gives. NaN if none came in time."""
+    """The loss, with priors, from the answer to VALUE, in an evaluation's bits. NaN if none came in time."""
     finish(fit.reduction, fit.weight, vector_in(vectors.answer, 0, 1))
     return float(vectors.answer[0] + _penalty(fit, vectors)) if fit.answered else np.nan
 
 
 @inner
 def answered_gradient(fit: Record, vectors: Vectors, weight: float) -> Floats:
-    """From the answer to GRADIENT: the loss's gradient by the parameters that are free, and then the loss."""
+    """Turn the answer to GRADIENT into the gradient by the free parameters, followed by the loss."""
     gradient = vector_in(vectors.answer, 0, fit.size + 1)
     finish(fit.reduction, weight, gradient)
     gradient[-1] += _penalty(fit, vectors)
@@ -139,6 +139,9 @@ def answered_gradient(fit: Record, vectors: Vectors, weight: float) -> Floats:
             gradient[index] += vectors.precisions[index] * (vectors.point[index] - vectors.means[index])
         if vectors.low[index] == vectors.high[index]:
             gradient[index] = 0.0
+        elif fit.system.blocks and not np.isfinite(gradient[index]):
+            # One label on a wall of the domain must not stop all the others.
+            gradient[index], fit.on_a_wall = 0.0, True
     return gradient
 
 
@@ -149,7 +152,7 @@ def clipped(vectors: Vectors, index: int, value: float) -> float:
 
 @inlined
 def moved(vectors: Vectors, index: int, value: float, step: float) -> float:
-    """A step that is the distance to a bound ends on it, whatever the rounding."""
+    """Add a step to a parameter, within its bounds. A step to a bound ends on it, whatever the rounding."""
     if step <= vectors.low[index] - value:
         return float(vectors.low[index])
     return (
@@ -170,6 +173,7 @@ def blocked(vectors: Vectors, theta: Floats, index: int, direction: float) -> bo
 
 @inlined
 def negligible(step: Floats, theta: Floats, tolerance: float) -> bool:
+    """Whether a step changes no parameter by more than the tolerance's share of it."""
     small = True
     for index in range(len(step)):
         small &= bool(abs(step[index]) <= tolerance * abs(theta[index]))
@@ -178,6 +182,6 @@ def negligible(step: Floats, theta: Floats, tolerance: float) -> bool:
 
 @inner_on_views
 def uniform(seed: int, draw: int, index: int) -> float:
-    """A number in (0, 1) that depends on nothing else, so that batching and threads do not change it."""
+    """A pseudo-random number in (0, 1) from these arguments alone, whatever the batching or threads."""
     bits = mix(mix(mix(mix(seed, draw), index), draw), seed)
     return ((bits >> 12 & (1 << 52) - 1) + 0.5) * EPSILON

@@ -1,18 +1,17 @@
 """The outer state machine of a fit: it runs the method from each start, and keeps the best end."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from srgrad_engine.arrays import Floats, Record
 from srgrad_engine.native.jit import inlined, inner_on_views, structure
 from srgrad_engine.native.views import copy_into, fill
-from srgrad_engine.optimizers.adam import adam
-from srgrad_engine.optimizers.lbfgs import lbfgs
-from srgrad_engine.optimizers.levenberg_marquardt import levenberg_marquardt
 from srgrad_engine.optimizers.protocol import (
     CONVERGED,
     DEADLINE,
     FINISHED,
-    LBFGS,
     LM,
     MAX_ITERATIONS,
     NEW,
@@ -29,6 +28,8 @@ from srgrad_engine.optimizers.protocol import (
     vectors_of,
 )
 from srgrad_engine.optimizers.roles import HELD, LINEAR, NONLINEAR
+
+Method: TypeAlias = Callable[[Record, Floats], int]
 
 # The `stage` says what the open question is about: a start, a step of the method, where the method ended, or
 # a `probe` for a way on from there.
@@ -53,7 +54,7 @@ _THOROUGH = 100
 
 @inner_on_views
 def _draw(fit: Record, vectors: Vectors) -> None:
-    """A normal step from the start, of between a third of each value and ten times it; uniform in a box."""
+    """Draw a restart: a normal step from the start, of a third to ten times each value; uniform in a box."""
     seed = fit.settings.seed
     start = vectors.start
     draw = fit.outer.attempt * _DRAWS + fit.outer.draws
@@ -73,6 +74,7 @@ def _draw(fit: Record, vectors: Vectors) -> None:
 
 @inner_on_views
 def _has_gone_astray(fit: Record, vectors: Vectors) -> bool:
+    """Whether a nonlinear fit ended unconverged or with warnings, and can afford a second descent."""
     astray, nonlinear = fit.stop != CONVERGED, False
     for index in range(fit.size):
         astray |= bool(vectors.best_warnings[index])
@@ -83,7 +85,10 @@ def _has_gone_astray(fit: Record, vectors: Vectors) -> bool:
 
 @inner_on_views
 def _start_again_without_projection(fit: Record, vectors: Vectors) -> None:
-    """Solving for the linear parameters forgets their starts, which may be what points to the optimum."""
+    """Descend again from the start, with the linear parameters treated as nonlinear.
+
+    Solving for them forgets their starts, which may be what points to the optimum.
+    """
     for index in range(fit.size):
         if vectors.roles[index] == LINEAR:
             vectors.roles[index] = NONLINEAR
@@ -94,6 +99,7 @@ def _start_again_without_projection(fit: Record, vectors: Vectors) -> None:
 
 @inner_on_views
 def _next_start(fit: Record, vectors: Vectors) -> None:
+    """Go on to the next restart, or to a second descent if the fit went astray, or else finish."""
     fit.outer.attempt = fit.outer.attempt + 1
     fit.outer.draws = 0
     fit.question = FINISHED
@@ -113,7 +119,10 @@ def _begin_descent(fit: Record, vectors: Vectors) -> None:
 
 @inner_on_views
 def _ask_a_probe(fit: Record, vectors: Vectors) -> bool:
-    """Displace the parameters that have not left a start of 0, or a wall of the domain. False if none is."""
+    """Ask for the loss with the parameters displaced that are stuck at a start of 0 or on a domain's wall.
+
+    Returns whether any was displaced.
+    """
     probe, displaced = fit.outer.probe, False
     sign = 1 - 2 * (probe % 2)
     for index in range(fit.size):
@@ -132,6 +141,7 @@ def _ask_a_probe(fit: Record, vectors: Vectors) -> bool:
 
 @inner_on_views
 def _begin_probing(fit: Record, vectors: Vectors) -> None:
+    """Start to probe for a way on from a descent's end, or go on to the next start."""
     outer = fit.outer
     outer.probe = 0
     outer.probed_loss = outer.loss if np.isfinite(outer.loss) else np.inf
@@ -142,7 +152,7 @@ def _begin_probing(fit: Record, vectors: Vectors) -> None:
 
 @inner_on_views
 def _take_probe(fit: Record, vectors: Vectors) -> None:
-    """`theta` is the best probe so far. If one is better than the end, the method goes on from there."""
+    """Keep the best probe in `theta`. After the last, descend from it if it beats the end."""
     outer, loss = fit.outer, answered_loss(fit, vectors)
     if loss + 1e-12 * abs(loss) < outer.probed_loss:
         outer.probed_loss = loss
@@ -162,6 +172,7 @@ def _take_probe(fit: Record, vectors: Vectors) -> None:
 
 @inner_on_views
 def _take_start(fit: Record, vectors: Vectors) -> None:
+    """Take the loss at a start: descend if it is finite, and else draw again or probe."""
     outer = fit.outer
     outer.loss = answered_loss(fit, vectors)
     if outer.attempt == 0:
@@ -182,7 +193,7 @@ def _take_start(fit: Record, vectors: Vectors) -> None:
 
 @inner_on_views
 def _take_end(fit: Record, vectors: Vectors, reached: float) -> None:
-    """A descent never ends above its origin. One that comes to rest in float32 goes on in float64."""
+    """Record a descent's end, never above its origin. One at rest in float32 goes on in float64."""
     outer = fit.outer
     if reached <= outer.loss:
         outer.loss = reached
@@ -205,19 +216,10 @@ def _take_end(fit: Record, vectors: Vectors, reached: float) -> None:
 
 
 @inlined
-def _descend(fit: Record, memory: Floats) -> int:
-    if fit.settings.max_iterations == 0:
-        return MAX_ITERATIONS
-    if fit.method == LM:
-        return levenberg_marquardt(fit, memory)
-    return lbfgs(fit, memory) if fit.method == LBFGS else adam(fit, memory)
-
-
-@inlined
-def _go_down(fit: Record, memory: Floats) -> None:
-    """Give the method its turn. Where it ends, the loss is asked for."""
+def _go_down(fit: Record, memory: Floats, method: Method) -> None:
+    """Give the method its turn and, if it ends away from its origin, ask for the loss there."""
     vectors, outer = vectors_of(fit, memory), fit.outer
-    outer.stop = _descend(fit, memory)
+    outer.stop = method(fit, memory) if fit.settings.max_iterations else MAX_ITERATIONS
     has_moved = False
     for index in range(fit.size if outer.stop != RUNNING else 0):
         has_moved |= bool(vectors.theta[index] != vectors.origin[index])
@@ -230,7 +232,7 @@ def _go_down(fit: Record, memory: Floats) -> None:
 
 
 @inlined
-def advance(fit: Record, memory: Floats, answered: bool) -> None:
+def advance(fit: Record, memory: Floats, answered: bool, method: Method) -> None:
     """Take the answer to the fit's question, or the news that time ran out, and ask the next or finish."""
     vectors, outer = vectors_of(fit, memory), fit.outer
     fit.answered, fit.evaluations = answered, fit.evaluations + 1
@@ -242,6 +244,6 @@ def advance(fit: Record, memory: Floats, answered: bool) -> None:
         _take_probe(fit, vectors)
     # A descent that has just begun has asked nothing yet.
     while fit.question != FINISHED and outer.stage == _DESCENDING:
-        _go_down(fit, memory)
+        _go_down(fit, memory, method)
         if fit.phase != NEW:
             return

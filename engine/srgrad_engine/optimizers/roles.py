@@ -20,7 +20,7 @@ for _code, _operator in BY_CODE.items():
 
 @inner
 def _demote(tape: Tape, roles: Floats, by_products: bool) -> None:
-    """Make NONLINEAR what is under a nonlinear operator or, `by_products`, in a lesser factor."""
+    """Mark NONLINEAR the parameters under a nonlinear operator or, `by_products`, in a lesser factor."""
     # For each node: where its subtree begins, and how many linear parameters it could give.
     first, count = np.empty(len(tape), np.int64), np.zeros(len(tape), np.int64)
     for node in range(len(tape)):

@@ -67,7 +67,7 @@ class Iterate(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """`trial` is at the points to be measured, and `current` where the fits stand. The rest is scratch."""
+    """The lanes' arrays: `trial` at the points to measure, `current` where the fits stand, and scratch."""
 
     trial: Iterate
     current: Iterate
@@ -116,6 +116,7 @@ def workspace_in(memory: Floats, size: int) -> Workspace:
 def begin(fit: Record, work: Workspace, lane: int) -> None:
     """Begin a fit in a lane, whose trial theta the caller sets."""
     fit.phase, fit.stop, fit.steps, fit.evaluations, fit.region.corrections = AT_THE_ORIGIN, RUNNING, 0, 0, 0
+    fit.system.can_be_exact = True
     fill(lane_of(work.current.sizes, lane), 0.0)
     fill(lane_of(work.current.scale, lane), 0.0)
 
@@ -136,7 +137,7 @@ def _solve_forward(at: Iterate, damping: Any, order: Ints, factor: VectorArray, 
 
 @inlined
 def _study_trials(work: Workspace, order: Ints, roles: Floats) -> None:
-    """Find all that the policy asks about the trial points, and what a fit that moves there will keep."""
+    """Compute each lane's norms, sines, correction, corrected sum of squares and scale at its trial."""
     trial, size, shares = work.trial, len(order), work.spare
     for j in range(size + 1):
         trial.norms[j] = math.sqrt(trial.products[j, j])

@@ -56,6 +56,8 @@ FIT = structure(
     rows=np.int64,
     weight=np.float64,
     restarts=np.int64,
+    # The moment at which its search stops.
+    stop_at=np.float64,
     # The shape of its matrices, and the ridge that JᵀJ gets.
     system=BORDERED,
     ridge=np.float64,
@@ -172,7 +174,7 @@ class FitStates:
         roles: Floats,
         sparsities: Sequence[tuple[Sparsity, Ints]],
     ) -> None:
-        self.settings, sizes = settings, thetas.lengths
+        self.method, self.settings, sizes = method, settings, thetas.lengths
         first = np.zeros(1, FIT)
         first[["settings", "method", "question", "closing"]] = tuple(settings), method, VALUE, True
         first[["reduction", "kinks", "likelihood"]] = loss.reduction, loss.kinks, loss.likelihood

@@ -4,8 +4,9 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Record
 from srgrad_engine.linalg.bordered import front_of, solve_back, solve_forward
+from srgrad_engine.native.clock import now
 from srgrad_engine.native.jit import inlined, inner_on_views
-from srgrad_engine.native.views import ints_in, unsigned
+from srgrad_engine.native.views import fill, ints_in, unsigned
 from srgrad_engine.optimizers.linear_model import (
     Model,
     Scratch,
@@ -20,15 +21,21 @@ from srgrad_engine.optimizers.trust_region import MOST_DAMPINGS, Step, next_damp
 
 # A parameter whose effect is so far below its scale cannot be moved without overflow.
 _LEAST_EFFECT = 1e-30
-# Of each so many parameters, one is put on its bound before the others are solved again.
-_BETWEEN_SOLUTIONS = 48
+# Up to so many parameters of a front meet their bounds one at a time, and more do so all at once.
+_ONE_AT_A_TIME = 100
+
+
+@inlined
+def _is_late(fit: Record) -> bool:
+    """Whether the time has run out, which only the factor of a wide border is slow enough to make matter."""
+    return bool(fit.system.border > _ONE_AT_A_TIME and now() > fit.stop_at)
 
 
 @inlined
 def _choose_free(
     fit: Record, memory: Floats, theta: Floats, model: Model, scale: Floats, radius: float, step: Floats
 ) -> bool:
-    """Give a unit to each parameter that may move, and say whether any may."""
+    """Mark the parameters that may move, by giving each its unit in the scratch, and say whether any may."""
     vectors, scratch = vectors_of(fit, memory), scratch_of(fit, memory)
     has_slopes = any_free = False
     for index in range(fit.size):
@@ -82,7 +89,7 @@ def _solve_within(fit: Record, memory: Floats, model: Model, scale: Floats, radi
             by_ridge += 0.0 if fit.exact else fit.ridge * solution[index] ** 2
             pull[index] = weight**2 * solution[index]
         most, length = most or gain, np.sqrt(square)
-        if length <= radius or attempt == MOST_DAMPINGS - 1:
+        if length <= radius or attempt == MOST_DAMPINGS - 1 or _is_late(fit):
             break
         following = next_damping(radius, damping, length, solve_forward(fit.system, memory, pull), most)
         if following == damping:
@@ -134,9 +141,11 @@ def best_step(
             )
         for number in range(fit.system.blocks + 1 if fit.has_bounds else 0):
             rows, columns = front_of(fit.system, memory, number)
-            for first in range(0, len(rows), _BETWEEN_SOLUTIONS):
-                entries = ints_in(columns, first, min(_BETWEEN_SOLUTIONS, len(rows) - first))
-                unsolved |= _move_to_a_bound(vectors, theta, scratch, entries, step)
+            together = max(len(rows), 1) if len(rows) <= _ONE_AT_A_TIME else 1
+            for first in range(0, len(rows), together):
+                unsolved |= _move_to_a_bound(vectors, theta, scratch, ints_in(columns, first, together), step)
+        if unsolved and _is_late(fit):
+            fill(scratch.units, 0.0)
         fit.factored &= not unsolved
         predicted = held_gain + free.predicted_reduction
         found = Step(free.whole, scaled_length(step, scale), predicted, free.by_ridge)

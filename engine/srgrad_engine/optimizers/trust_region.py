@@ -45,6 +45,9 @@ RESIZED = RUNNING - 1
 _CRAWL = 12
 # So many radii in a row that give no step end the search, whatever the arithmetic has made of the model.
 _MOST_TRIES = 200
+# The share of its size by which a first step may move a parameter. All of it would lead to exactly 0, where
+# many models are singular.
+_FIRST_REACH = 1 - 1e-7
 _MOST_CORRECTIONS, MOST_DAMPINGS = 8, 21
 # A fit that can take no step has still converged if the whole step predicts less than this share.
 _NOTHING_TO_GAIN = 1e-8
@@ -101,7 +104,8 @@ def judge_trial(fit: Record, squares: float) -> tuple[bool, int]:
     """
     region = fit.region
     if fit.phase == AT_THE_ORIGIN:
-        region.squares, region.radius, region.last_predicted = squares, math.sqrt(squares) or 1.0, np.inf
+        region.squares, region.last_predicted = squares, np.inf
+        region.radius = _FIRST_REACH * math.sqrt(squares) or 1.0
         region.refused, region.crawl, region.tries = False, 0, 0
         return squares < np.inf, RUNNING if squares < np.inf else NO_PROGRESS
     actual_reduction, expected, noise = region.squares - squares, region.corrected_reduction, region.noise
@@ -134,7 +138,7 @@ def is_crawling(fit: Record) -> bool:
 
 @inlined
 def next_scale(scale: Any, size: Any, norm: Any, share: Any, squares: Any, classic: bool) -> Any:
-    """The unit in which a nonlinear parameter's steps are measured from a new theta on.
+    """Compute the scale in which a nonlinear parameter's steps are measured from a new theta on.
 
     It is the effect that linear parameters cannot make up for, so no user's choice of units changes it. A
     parameter with little effect is measured against the largest `size` that it has had, so that it does not
@@ -170,6 +174,7 @@ def judge_step(fit: Record, step: Step, short: bool, uncorrected: float, effect:
     region.tries += 1
     corrected = predicted - (uncorrected - region.squares)
     lacks_digits = step.whole and step.by_ridge > 1e-3 * max(predicted, 1e-19 * uncorrected)
+    lacks_digits &= fit.system.can_be_exact
     if not -noise <= predicted < np.inf or lacks_digits or region.tries > _MOST_TRIES:
         return NO_PROGRESS
     if step.whole and (predicted <= 0 or 0.9 * region.last_predicted < predicted <= noise):
@@ -188,10 +193,10 @@ def judge_step(fit: Record, step: Step, short: bool, uncorrected: float, effect:
 
 
 @inlined
-def has_nothing_to_gain(fit: Record, whole_step: Step) -> bool:
+def has_nothing_to_gain(fit: Record, whole_step: Step, uncorrected: float) -> bool:
     """Whether a fit whose steps all fail is at an optimum."""
     least = max(_NOTHING_TO_GAIN * fit.region.squares, fit.region.noise)
-    return bool(abs(whole_step.predicted_reduction) <= least)
+    return bool(abs(whole_step.predicted_reduction - (uncorrected - fit.region.squares)) <= least)
 
 
 @inlined

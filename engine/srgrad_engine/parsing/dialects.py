@@ -131,7 +131,7 @@ class Dialect:
         return self.functions.get(without_module(spelling).lower())
 
     def is_variadic(self, spelling: str) -> bool:
-        """NumPy's functions are not: a further argument is where their result goes."""
+        """Whether a function takes any number of operands. NumPy's take a further one for the result."""
         return self.function(spelling) in VARIADIC and module_of(spelling) != "numpy"
 
     def macro(self, spelling: str) -> macros.Macro | None:

@@ -74,7 +74,7 @@ def _finish(
     defaults: Floats,
     facts: Records,
 ) -> tuple[int, int]:
-    """Gives the numbers of nodes and of defaults. A tape that holds a CALL is left empty."""
+    """Settle, inline and order each tape, and count all nodes and defaults. One with a CALL is left empty."""
     nodes = lifted = 0
     for item in range(len(facts)):
         tree, tape = facts[item], read[offsets[item] : offsets[item + 1]]
@@ -102,7 +102,7 @@ def _finish(
 def finished(
     read: Tape, offsets: Ints, vocabulary: Vocabulary, lift: bool, reserved: int, calls: Calls | None = None
 ) -> list[Tree | Refusal | None]:
-    """None for a tape that is empty or holds a CALL. `calls` has the templates that the tapes apply."""
+    """Make each tape a tree or a refusal; None if it is empty or holds a CALL. `calls` has its templates."""
     templates, sizes = calls.templates_for(read, offsets) if calls else (NO_TEMPLATES, np.diff(offsets))
     scratch = np.empty((ROWS_A_NODE * sizes.max(initial=0) + 1 if len(templates.arities) else 0, 2))
     tapes, lifted = np.empty((sizes.sum(), 2)), np.empty(offsets[-1])
@@ -132,7 +132,7 @@ def finished(
 
 
 def _checked(tree: Tree, vocabulary: Vocabulary) -> Tree:
-    """With the cost of its derivatives, if it is within the limits."""
+    """Check a tree against the limits, and return it with the cost of its derivatives included."""
     vocabulary.check_size(tree.nodes)
     vocabulary.parameter(tree.parameters - 1)
     by = tree.tape[np.flatnonzero(tree.tape[:, 0] == DIFF) - 1]
@@ -147,7 +147,7 @@ def _checked(tree: Tree, vocabulary: Vocabulary) -> Tree:
 
 
 def tree_of(root: Term, vocabulary: Vocabulary, lift: bool, reserved: int) -> Tree:
-    """A literal that is used in several places is lifted to one parameter."""
+    """Make a tree of a term. With `lift`, a literal that is used in several places becomes one parameter."""
     tape, terms = written(root, vocabulary.limits.nodes, lift)
     places = {at: term for at, term in enumerate(terms) if lift and isinstance(term, Decimal)}
     literals = sorted(dict.fromkeys(places.values()), key=lambda literal: literal.order)

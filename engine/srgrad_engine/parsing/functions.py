@@ -66,6 +66,7 @@ class UserFunctions:
         return sum(argument.arg not in function.defaults for argument in function.positional)
 
     def template(self, name: str, operands: int, deadline: Deadline) -> Tape:
+        """A function's tape, with holes for so many operands. It, or its refusal, is cached."""
         found = self._templates.get((name, operands))
         if found is None:
             try:
@@ -100,6 +101,7 @@ class UserFunctions:
 
 
 def _definitions(reader: Reader) -> Scope:
+    """Run the top level of a `functions` text, and return the names that it defines."""
     scope: Scope = ChainMap()
     reader.trace.path = None
     reader.depth, reader.calling, reader.trace.handled = 0, [], []
@@ -109,7 +111,7 @@ def _definitions(reader: Reader) -> Scope:
 
 
 def _branches(reader: Reader, name: str, operands: int, forced: Sequence[bool]) -> Term:
-    """The function's value wherever its first conditions are as `forced`."""
+    """Trace a function with its first conditions `forced`, and join its later branches with `where`."""
     trace, function = reader.trace, _definitions(reader)[name]
     path = trace.path = Path(forced)
     holes = [Number(leaf(HOLE, place), by_row=True) for place in range(operands)]

@@ -124,7 +124,7 @@ def _is_a_coefficient(tokens: Records, meanings: Records, index: int) -> bool:
 
 @inner_on_views
 def _open(reader: Record, stack: Records, code: int, index: int) -> None:
-    """A plain bracket directly within Piecewise opens a pair."""
+    """Push an opening bracket. A plain one directly within Piecewise opens a pair."""
     around = stack[stack[reader.top].bracket]
     if code == GROUP and around.code == PIECEWISE:
         code, around.pairs = _PAIR, around.pairs + 1
@@ -133,6 +133,7 @@ def _open(reader: Record, stack: Records, code: int, index: int) -> None:
 
 @inner_on_views
 def _close(reader: Record, bracket: Record, tokens: Records, meanings: Records, index: int, out: Tape) -> int:
+    """Close a bracket, writing the call that it ends, and return the kind of mistake, if any."""
     if bracket.code == _PAIR:
         alone = _role(tokens, meanings, bracket.token - 1) in (OPENING, COMMA)
         alone &= _role(tokens, meanings, index + 1) in (COMMA, CLOSING)
@@ -172,7 +173,7 @@ def _read(
     stack: Records,
     out: Tape,
 ) -> tuple[int, int]:
-    """Gives the kind of mistake, and its token."""
+    """Write one text's tokens as postfix, and return the kind of its mistake and the token at fault."""
     reader.top, wants_operand = -1, True
     _push(reader, stack, 0, GROUP, 0)
     for index in range(len(tokens)):
@@ -261,8 +262,10 @@ def read_tokens(
     """
     reader, stack = readers[0], np.empty(offsets[-1] + 1, _WAITING)
     for item in range(len(mistakes)):
-        mistake, own = mistakes[item], tokens[offsets[item] : offsets[item + 1]]
-        mistake.kind, mistake.token = _read(own, meanings, numbers, negative_literals, reader, stack, out)
+        mistake, text_tokens = mistakes[item], tokens[offsets[item] : offsets[item + 1]]
+        mistake.kind, mistake.token = _read(
+            text_tokens, meanings, numbers, negative_literals, reader, stack, out
+        )
         if mistake.kind:
             mistake.code, mistake.count = stack[reader.top].code, stack[reader.top].operands
             reader.nodes = ends[item]

@@ -43,7 +43,7 @@ class Calls:
         self._added = 0
 
     def number(self, name: str, operands: int) -> int:
-        """Of the template of one of the vocabulary's `functions`, which an APPLY node has as its payload."""
+        """The number of a function's template for so many operands, which is an APPLY node's payload."""
         if (name, operands) not in self._numbers:
             assert self._vocabulary.functions is not None
             self._tapes.append(self._vocabulary.functions.template(name, operands, self._deadline))
@@ -51,7 +51,7 @@ class Calls:
         return self._numbers[name, operands]
 
     def templates_for(self, tape: Tape, offsets: Ints) -> tuple[Templates, Ints]:
-        """Also gives the most nodes that each of these tapes has once its calls are written out.
+        """Collect the templates, and the most nodes that each tape has once its calls are written out.
 
         The calls of one that is far past the limit become CALLs, so that it is not written out.
         """

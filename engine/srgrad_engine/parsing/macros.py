@@ -40,6 +40,7 @@ def is_finite(x: Term) -> Term:
 def expand(
     name: str, macro: Macro, operands: Sequence[Term], keywords: Mapping[str, Term], statistics: Statistics
 ) -> Term:
+    """Write out a call of a macro as a term, after checking that it takes these operands."""
     function, first = (macro.function, [statistics]) if isinstance(macro, OverRows) else (macro, [])
     require_signature(name, function, [*first, *operands], keywords)
     return as_term(function(*first, *operands, **keywords))
@@ -78,13 +79,13 @@ def _at_digits(rounding: Callable[[Term], Term]) -> Callable[..., Term]:
 
 
 def _as_shown(x: Term) -> Term:
-    """A spreadsheet keeps 15 digits, so what is that near to a whole number or a half counts as one."""
+    """Snap x to a whole number or a half that it equals to 15 digits, which is all a spreadsheet keeps."""
     near = op.round(2 * x) / 2
     return op.where(abs(x - near) <= 5e-16 * abs(x), near, x)
 
 
 def _round_in_r(x: Term, digits: Term | None = None) -> Term:
-    """The nearer of the decimals below and above, as floats; at a tie the even one."""
+    """Round as R does: to the nearer of the decimals below and above, as floats; at a tie the even one."""
     if digits is None:
         return op.round(x)
     below, above = (_at_digits(rounding)(x, digits) for rounding in (op.floor, op.ceil))
@@ -115,7 +116,7 @@ def _nan_to_num(
 
 
 def _cast(kind: Callable[[float], object], general: Callable[[Term], Term]) -> Callable[[Term], Term]:
-    """A number's type, as in DEAP's constants. It rounds a literal, and `general` is for anything else."""
+    """Make the macro of a numeric type, as in DEAP's constants: `kind` for a literal, else `general`."""
 
     def cast(x: Term) -> Term:
         if (value := _literal(x)) is None or abs(value) > 1e38:
@@ -138,7 +139,7 @@ def _sinc(x: Term) -> Term:
 
 
 def _across(name: str, combine: Callable[..., Term], mean: bool = False) -> OverRows:
-    """Of one operand, its statistic over the rows. Of more, their combination on each row."""
+    """Make a macro that gives one operand's statistic over the rows, or combines several on each row."""
 
     def macro(rows: Statistics, first: Term, *more: Term) -> Term:
         if not more:
@@ -149,7 +150,7 @@ def _across(name: str, combine: Callable[..., Term], mean: bool = False) -> Over
 
 
 def _statistic(name: str, lost: int = 0) -> OverRows:
-    """A variance divides by the number of rows less those `lost`, unless the call has its own `ddof`."""
+    """Make the macro of a statistic over the rows. `lost` is the default of a variance's `ddof`."""
 
     def macro(rows: Statistics, a: Term, *, ddof: Value = lost) -> Term:
         if (degrees := _literal(ddof)) is None:
@@ -160,7 +161,7 @@ def _statistic(name: str, lost: int = 0) -> OverRows:
 
 
 def _along_an_axis(name: str) -> OverRows:
-    """NumPy's statistic, whose second argument is the axis. A column has only the one."""
+    """Make the macro of NumPy's statistic, whose second argument is the axis. A column has only the one."""
 
     def macro(rows: Statistics, a: Term, axis: Value = 0, *, ddof: Value = 0) -> Term:
         if _literal(axis) not in (0, -1) or as_term(axis).head != CONST:
@@ -250,7 +251,7 @@ _OTHER_ROWS = frozenset((
 
 
 def why_not(spelling: str) -> str | None:
-    """The reason that a well-known function is refused."""
+    """The reason that a well-known function is refused, or None if it is no such function."""
     path = spelling.lower().split(".")
     if "random" in path or path[-1] in ("rand", "randn", "rnorm", "runif"):
         return "a model gives the same value every time, so it draws no random numbers"

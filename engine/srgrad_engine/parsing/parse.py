@@ -66,7 +66,7 @@ def _parts(texts: list[str]) -> Iterator[list[str]]:
 def parse_many(
     expressions: Sequence[object], vocabulary: Vocabulary, context: ParseContext
 ) -> list[Tree | Refusal | None]:
-    """None for a text that the native parser cannot finish. `parse_rare` reads or refuses those."""
+    """Parse each expression to a tree or a refusal, or to None for a text that is left to `parse_rare`."""
     texts = [expression for expression in expressions if isinstance(expression, str)]
     calls = Calls(vocabulary, context.deadline)
     trees = [tree for part in _parts(texts) for tree in _of_texts(part, vocabulary, context, calls)]

@@ -38,7 +38,7 @@ class _Piece(NamedTuple):
 
 
 def to_postfix(tape: Tape) -> list[object]:
-    """With positions for names, so that it means the same on any dataset."""
+    """Write a tape as a JSON postfix list, with positions for names, so it means the same on any dataset."""
     return [_node(code, payload) for code, payload in _nodes(tape)]
 
 
@@ -51,7 +51,7 @@ def _node(code: int, payload: float) -> str | dict[str, float]:
 
 
 def to_text(tape: Tape, schema: Schema, theta: Sequence[float] | None = None) -> str:
-    """With a `theta` as written, its values stand in place of the shared parameters, at full precision.
+    """Write a tape as text. The values of a `theta` as written replace shared parameters, at full precision.
 
     A tape that uses a value twice becomes a program, in which that value has a name.
     """
@@ -96,7 +96,7 @@ def _applied(code: int, operands: Sequence[_Piece], merging: bool, in_a_program:
 
 
 def _infix(precedence: int, sign: str, left: _Piece, right: _Piece, merging: bool) -> _Piece:
-    """`merging` two signs into one keeps every bit of the value, but not the tape."""
+    """Print two operands around a sign. `merging` two signs into one keeps the value's bits, not the tape."""
     # Powers of powers and of signs are bracketed, because tools disagree on how they group.
     least = precedence + (precedence in (POWER, COMPARISON))
     least_right = precedence + 1

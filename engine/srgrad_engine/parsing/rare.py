@@ -37,7 +37,7 @@ def parse_rare(text: str, vocabulary: Vocabulary, context: ParseContext) -> Tree
 
 
 def _read(source: Source, vocabulary: Vocabulary, statistics: Statistics) -> Term:
-    """A text is a formula if it can be one. If it is no program either, the likelier reading says why."""
+    """Read a text as a formula if it is one, else as a program. If neither, the likelier reading says why."""
     python = vocabulary.dialect.python
     if python and _STATEMENTS.search(source.text):
         return read_program(source, vocabulary, statistics)

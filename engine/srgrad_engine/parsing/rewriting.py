@@ -48,7 +48,7 @@ class Source:
         return self.before.original if self.before else self.text
 
     def origin(self, position: int) -> int:
-        """The same place in the original."""
+        """Map a position in this text back to the user's original."""
         if not self.before:
             return position
         if earlier := bisect_right(self.edits, position, key=lambda edit: edit.start):
@@ -70,7 +70,7 @@ class Source:
         return Source(text, self, tuple(edits)) if edits else self
 
     def rewritten(self, pattern: str, replacement: str | Callable[[str], str]) -> "Source":
-        """Names in backticks stay as they are. A template refers to the pattern's groups by name."""
+        """Replace a pattern, except within backticks. A template refers to the pattern's groups by name."""
 
         def outside_backticks(match: re.Match[str]) -> str:
             if match["kept"]:
@@ -81,7 +81,7 @@ class Source:
 
 
 def as_typed(text: str, vocabulary: Vocabulary) -> Source:
-    """Without what a word processor or a chat window adds: typographic signs, and fences around code."""
+    """Undo what a word processor or a chat window adds to a text: typographic signs, and code fences."""
     source = Source(text).replaced(re.compile(r"\r\n?"), lambda _: "\n").replaced(_FENCE, lambda _: "")
     if text.isascii():
         return source
@@ -108,13 +108,13 @@ def in_plain_syntax(source: Source, vocabulary: Vocabulary) -> Source:
 
 
 def is_assignment(source: Source) -> bool:
-    """Whether the text begins as a program may."""
+    """Whether the text begins with `name =`, as a program may."""
     left = _LEFT_SIDE.match(source.text)
     return bool(left and left["sign"] == "=" and left["arguments"] is None)
 
 
 def right_side(source: Source, vocabulary: Vocabulary) -> Source:
-    """Without a left-hand side such as `y =`, `f(x) =` or `y ~`."""
+    """Strip a left-hand side such as `y =`, `f(x) =` or `y ~` from a text."""
     left = _LEFT_SIDE.match(source.text)
     if not left or (left["sign"] == "<-" and left["name"] in vocabulary.schema.features):
         return source
@@ -134,7 +134,7 @@ def right_side(source: Source, vocabulary: Vocabulary) -> Source:
 
 
 def require_result_name(spelling: str, vocabulary: Vocabulary) -> None:
-    """A model's result may have any name but that of something else."""
+    """Refuse a name for the model's result that already stands for something other than the target."""
     name = spelling[1:-1].replace("``", "`") if spelling[0] == "`" else spelling
     target = vocabulary.schema.target
     if name != target and vocabulary.knows(name):

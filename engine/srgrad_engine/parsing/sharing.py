@@ -31,7 +31,7 @@ class Written(NamedTuple):
 
 
 def terms_of(tape: Tape, holes: Sequence[Term] = ()) -> list[Term]:
-    """The term at each position, the root last. Any `holes` take the places of the tape's own."""
+    """Turn a tape into the term at each position, the root last. Any `holes` replace the tape's own."""
     terms: list[Term] = []
     stack: list[Term] = []
     for code, payload in zip(tape[:, 0].astype(int).tolist(), tape[:, 1].tolist(), strict=True):
@@ -49,7 +49,7 @@ def terms_of(tape: Tape, holes: Sequence[Term] = ()) -> list[Term]:
 
 
 def merged(tape: Tape) -> Term:
-    """The root of a tape, in which equal subtrees are one term."""
+    """Turn a tape into one root term, in which equal subtrees are shared."""
     known: dict[object, Term] = {}
     first_equal: dict[Term, Term] = {}
     for term in terms_of(tape):
@@ -61,7 +61,7 @@ def merged(tape: Tape) -> Term:
 
 
 def written(root: Term, most: float = math.inf, lifting: bool = False) -> Written:
-    """It may have `most` nodes. Decimals are constants, unless the caller is `lifting` them."""
+    """Write a term as a tape of at `most` so many nodes. Decimals become constants, unless `lifting`."""
     nodes: list[tuple[int, float]] = []
     terms: list[Term] = []
     positions: dict[Term, int] = {}

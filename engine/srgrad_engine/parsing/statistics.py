@@ -20,6 +20,7 @@ class Statistics:
     tree_of: Callable[[Term], Tree]
 
     def of(self, name: str, term: Term, ddof: float = 0) -> Term:
+        """Compute the statistic `name` of a term over the dataset's rows, as a constant."""
         self.context.deadline.check()
         tree, rows = self.tree_of(term), self.context.rows
         codes = tree.tape[:, 0]

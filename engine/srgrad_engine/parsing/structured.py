@@ -129,7 +129,7 @@ def _leaf(node: object, out: Postfix) -> None:
 
 
 def _is_operator(back: int, out: Postfix) -> bool:
-    """Of the node so many places back."""
+    """Whether the node so many places back is an operator."""
     return 0 < back <= len(out.flat) // 2 and LEAVES <= out.flat[-2 * back] != REFERENCE
 
 

@@ -62,12 +62,12 @@ class ReadTexts(NamedTuple):
         """The spellings of the leaves, in one text or in all."""
         entries = np.arange(len(self.tokens.spellings))
         if item is not None:
-            own = self.tokens.tokens[self.tokens.offsets[item] : self.tokens.offsets[item + 1]]
-            entries = np.unique(own["entry"][~own["number"]])
+            text_tokens = self.tokens.tokens[self.tokens.offsets[item] : self.tokens.offsets[item + 1]]
+            entries = np.unique(text_tokens["entry"][~text_tokens["number"]])
         return [self.tokens.spellings[at] for at in entries[self.meanings["role"][entries] == grammar.LEAF]]
 
     def doubly_named(self, vocabulary: Vocabulary) -> Iterator[int]:
-        """The texts that have one thing under two names."""
+        """Yield the texts that use one feature or parameter under two names."""
         if vocabulary.declared and vocabulary.two_names(self.names()):
             yield from (item for item in range(len(self.mistakes)) if vocabulary.two_names(self.names(item)))
 
@@ -88,7 +88,7 @@ class ReadTexts(NamedTuple):
         self.tape[places[known], 0], self.tape[places[known], 1] = APPLY, numbers[which[known]]
 
     def refusal(self, item: int, vocabulary: Vocabulary, origin: Callable[[int], int]) -> Refusal:
-        """For a text with a mistake. `origin` gives the position that the user knows."""
+        """Make the refusal for a text's mistake. `origin` maps a position to the one that the user knows."""
         kind, token, code, count = self.mistakes[item].item()
         spelling = self.tokens.spelling(item, token)
         try:
@@ -109,7 +109,7 @@ class ReadTexts(NamedTuple):
 
 
 def read_texts(texts: Sequence[str], vocabulary: Vocabulary) -> ReadTexts:
-    """A text that is too long is read as an empty one."""
+    """Tokenize texts and write them as postfix. A text that is too long is read as an empty one."""
     longest = vocabulary.limits.characters
     found = tokenize([text if len(text) <= longest else "" for text in texts])
     meanings = np.array(
@@ -130,7 +130,7 @@ def called_name(spelling: str) -> str:
 
 
 def _as_operand(spelling: str, vocabulary: Vocabulary, hints: bool = True) -> tuple[int, int, float]:
-    """Its role, code and payload."""
+    """Find the role, code and payload of a spelling where an operand is due, or refuse it."""
     dialect = vocabulary.dialect
     if spelling in dialect.prefixes:
         return _PREFIXES[spelling], 0, 0.0
@@ -155,7 +155,7 @@ def _as_operand(spelling: str, vocabulary: Vocabulary, hints: bool = True) -> tu
 
 
 def _meaning(spelling: str, vocabulary: Vocabulary) -> tuple[Any, ...]:
-    """A `grammar.MEANING`. What is wrong with a spelling is found again if a text trips over it."""
+    """Find and cache a spelling's `grammar.MEANING`. A fault in it is raised only if a text trips over it."""
     if meaning := vocabulary.meanings.get(spelling):
         return meaning
     dialect = vocabulary.dialect

@@ -68,7 +68,7 @@ def _name_end(text: NDArray[np.uint32], classes: NDArray[np.uint8], at: int, end
 
 @inner_on_views
 def _number_end(text: NDArray[np.uint32], classes: NDArray[np.uint8], at: int) -> int:
-    """Julia writes a float32 as 1.5f0."""
+    """Find where the number that starts at `at` ends. Julia writes a float32 as 1.5f0."""
     at = _skip(text, classes, at, _DIGIT, _DIGIT)
     if text[at] == _DOT:
         at = _skip(text, classes, at + 1, _DIGIT, _DIGIT)
@@ -80,7 +80,7 @@ def _number_end(text: NDArray[np.uint32], classes: NDArray[np.uint8], at: int) -
 
 @inner_on_views
 def _sign_end(text: NDArray[np.uint32], at: int, end: int) -> int:
-    """A backtick that is closed takes in all between, where a doubled one stands for itself."""
+    """Find where a sign ends, or a name in closed backticks, within which a doubled one stands for itself."""
     if text[at] == _BACKTICK:
         after = at + 1
         while after < end and (text[after] != _BACKTICK or text[after + 1] == _BACKTICK):
@@ -171,12 +171,12 @@ class Tokens(NamedTuple):
     numbers: Floats
 
     def spelling(self, item: int, token: int) -> str:
-        """Nothing for a token past the text's end."""
+        """The text of one token of one item, or "" for a token past the text's end."""
         at = self.offsets[item] + token
         return self.joined[slice(*self.tokens[at].item()[:2])] if at < self.offsets[item + 1] else ""
 
     def position(self, item: int, token: int) -> int:
-        """In characters. A token past the text's end stands at that end."""
+        """A token's offset in its text, in characters. A token past the text's end stands at that end."""
         at = self.offsets[item] + token
         start = self.tokens[at]["start"] if at < self.offsets[item + 1] else self.starts[item + 1] - 1
         return int(start - self.starts[item])

@@ -41,6 +41,7 @@ class ExpressionLimits:
 
 
 def remember(known: dict[str, Any], spelling: str, meaning: object) -> None:
+    """Cache a spelling's meaning, unless the cache is full or the spelling long."""
     if len(known) < _REMEMBERED and len(spelling) < 100:
         known[spelling] = meaning
 
@@ -50,7 +51,7 @@ def backticked(name: str) -> str:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A hint to append to a message, or nothing."""
+    """A "did you mean" hint of the known name nearest to this one, to append to a message; or ""."""
     by_lower = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(name[:100].lower(), by_lower, n=1)
     return f"; did you mean {quoted(by_lower[matches[0]])}?" if matches else ""
@@ -62,10 +63,10 @@ class Functions(Protocol):
     def __contains__(self, name: str) -> bool: ...
 
     def arity(self, name: str) -> int:
-        """How many operands one needs."""
+        """How many operands the function of this name needs."""
 
     def template(self, name: str, operands: int, deadline: Deadline) -> Tape:
-        """Its value, with holes for so many operands."""
+        """The function's value as a tape, with holes for so many operands."""
 
 
 class Vocabulary:
@@ -103,7 +104,7 @@ class Vocabulary:
         self.meanings: dict[str, tuple[Any, ...]] = {}
 
     def resolve(self, name: str, hints: bool = True) -> Leaf:
-        """Without `hints` a refusal names no near name, which takes long to find."""
+        """The leaf that a name stands for. Without `hints` a refusal offers no near name, which is slow."""
         leaf = self._known.get(name) or self._resolve(name, hints)
         remember(self._known, name, leaf)
         return leaf
@@ -116,15 +117,15 @@ class Vocabulary:
         return name in self._parameters
 
     def defines(self, name: str) -> bool:
-        """Whether it is one of the request's `functions`."""
+        """Whether a name is one of the request's `functions`."""
         return self.functions is not None and name in self.functions
 
     def knows(self, name: str) -> bool:
-        """Whether it is a column's own name, a declared parameter's, or a name of the loss."""
+        """Whether a name is a column's, a declared parameter's, or one of the loss's keywords."""
         return name in self.schema.columns or name in self._parameters or name in self._keywords
 
     def two_names(self, spellings: Iterable[str]) -> tuple[str, str] | None:
-        """A number or position, and a name, that stand for one thing where `parameters` is given."""
+        """Find a numbered spelling and a name that stand for the same leaf, where `parameters` is given."""
         named: dict[tuple[int, int], str] = {}
         numbered: dict[tuple[int, int], str] = {}
         for spelling in spellings if self.declared else ():
@@ -155,12 +156,13 @@ class Vocabulary:
         )
 
     def _way_out(self, spelling: str) -> str:
+        """A hint for a call of an unknown function, to append to the message."""
         product = "; to multiply, write * before the bracket"
         for name in self.schema.features:
             if name.partition("(")[0].rstrip() == spelling:
                 return f"; for the column, write {backticked(name)}" if "(" in name else product
-        own = f"{product}; for a function of your own, give its `def` in `functions`"
-        return "" if "." in spelling else nearest(spelling, self.dialect.functions) or own
+        advice = f"{product}; for a function of your own, give its `def` in `functions`"
+        return "" if "." in spelling else nearest(spelling, self.dialect.functions) or advice
 
     def check_size(self, nodes: int) -> None:
         if nodes > self.limits.nodes:

@@ -24,7 +24,7 @@ _SAME = 1e-6
 
 
 def search_each(problem: FitProblem, guessed: Flags, plan: Plan, every: bool) -> Fitted:
-    """Search `every` group, or else only those that the optima of a few others do not suit."""
+    """Fit each group. Search `every` one, or else only those that the optima of a few others do not suit."""
     if problem.is_linear or plan.settings.max_iterations == 0:
         return solve(problem, plan)
     groups = _Lending(problem, plan)
@@ -95,7 +95,7 @@ class _Lending:
         self.pending[items[best.sound[items] & plausible]] = False
 
     def _unexplained(self, items: Ints) -> Floats:
-        """Each one's sum of squares, as a share of what a constant leaves."""
+        """Each of these groups' sum of squares, as a share of what a constant leaves."""
         fitted = self._problem.population.take(items, self.best.thetas.take(items))
         residual = self._problem.loss.stand_in.residual
         assert residual is not None

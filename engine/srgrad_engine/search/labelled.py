@@ -21,7 +21,7 @@ _SEARCHED_LABELS = 6
 
 
 def search_labelled(one: FitProblem, guessed: Flags, plan: Plan) -> Fitted:
-    """As `search`, for one item that may have parameters for each label."""
+    """Search globally for one item's best fit, whether or not it has parameters for each label."""
     if not one.population.labelled:
         return search(one, guessed, plan)
     if one.is_linear or plan.settings.max_iterations == 0:
@@ -42,9 +42,10 @@ def search_labelled(one: FitProblem, guessed: Flags, plan: Plan) -> Fitted:
 
 
 def _find_starts(one: FitProblem, guessed: Flags, plan: Plan, found: list[Floats]) -> None:
-    """Add the best theta with all labels alike, then one with each of the largest category's at its best.
+    """Append two starts to `found`: the best theta with all labels alike, and one that differs by label.
 
-    For the latter, the shared values are those that suit a few labels best: the former's, or one label's own.
+    In the latter, each label of the largest category is at its best, and the shared values are those that
+    suit a few labels best: the former's, or one label's own.
     """
     population, start, held = one.population, one.thetas.values, one.roles == HELD
     written, owners = population.as_written()

@@ -46,6 +46,7 @@ class _Pool(NamedTuple):
     losses: Floats
 
     def joined(self, thetas: Floats, losses: Floats, most: int) -> "_Pool":
+        """The pool with these thetas added, cut to the `most` best that have distinct losses."""
         thetas = np.vstack([self.thetas, thetas])
         losses = np.append(self.losses, losses)
         order = np.argsort(losses, kind="stable")[: np.isfinite(losses).sum()]
@@ -54,7 +55,7 @@ class _Pool(NamedTuple):
 
 
 def search(one: FitProblem, guessed: Flags, plan: Plan) -> Fitted:
-    """Fit one item from its start, in which nobody gave the `guessed` entries, and from a search's best."""
+    """Fit one item from its start and from a search's best. Nobody gave the `guessed` entries."""
     rows, settings = int(one.population.row_counts[0]), plan.settings
     if one.is_linear or settings.max_iterations == 0:
         return fit(one, plan)
@@ -112,7 +113,7 @@ class _Rounds:
         self._subtrees = sorted(subtrees | {(index,) for index in nonlinear})
 
     def finalists(self) -> Floats:
-        """One that is far behind would only be slow."""
+        """The few best thetas, to be fitted on all rows. One that is far behind is left out, as only slow."""
         thetas, losses = self._pool
         return thetas[losses <= losses[:1] + abs(losses[:1]) * (1 if self.rows < SAMPLED_ROWS else 0.2)][
             :_FINALISTS
@@ -120,6 +121,7 @@ class _Rounds:
 
     @np.errstate(all="ignore")
     def run(self, guessed: Flags) -> None:
+        """Run rounds of draws and descents until they stop gaining."""
         target = self._sample.target
         residuals, idle = target - np.median(target), 0
         for number in range(self._first_plan.rounds):
@@ -134,7 +136,7 @@ class _Rounds:
                 return
 
     def unwind(self, guessed: Flags) -> None:
-        """Bring a phase that nobody gave between −π and π. It is one if whole turns of it change no loss."""
+        """Wrap each guessed phase into −π to π. It is a phase if whole turns of it change no loss."""
         if not self._shape.periodic:
             return
         (thetas, losses), limits, sample = self._pool, self._problem.limits, self._sample
@@ -161,7 +163,7 @@ class _Rounds:
         )
 
     def _like_noise(self, residuals: Floats) -> bool:
-        """Whether they are rounding, or small and unlike their neighbours along every feature."""
+        """Whether the residuals are rounding, or small and unlike their neighbours along every feature."""
         squares, target = residuals @ residuals, self._sample.target
         if squares <= 1e-24 * (target @ target):
             return True
@@ -171,6 +173,7 @@ class _Rounds:
         return bool(explained and alike < 2 * squares / np.sqrt(len(residuals)))
 
     def _draw(self, residuals: Floats, guessed: Flags, first_round: bool) -> Floats:
+        """Draw a round's starts: from the item's own at first, and later mostly from the pool's thetas."""
         rng, count, pool = self._rng, self._count, self._pool
         thetas = np.tile(self._start, (count, 1))
         kept = np.zeros((count, len(self._start)), np.bool_)
@@ -188,7 +191,7 @@ class _Rounds:
         return draw_starts(self._shape, self._points(residuals), thetas, kept, box, rng)
 
     def _points(self, residuals: Floats) -> Points:
-        """Half of the anchors are drawn by the squares of the residuals."""
+        """Choose the rows that each draw is anchored on, half of them by the squares of the residuals."""
         features = self._sample.features
         squares = (residuals / abs(residuals).max()) ** 2
         chances = 1 / self.rows + np.nan_to_num(squares / squares.sum())
@@ -207,6 +210,7 @@ class _Rounds:
         return ends.thetas.values.reshape(thetas.shape), ends.losses
 
     def _descend(self, drawn: Floats) -> None:
+        """Take a few steps from each draw, and add the best to the pool after further steps."""
         thetas, losses = self._fit(drawn, self._squares, self._first_plan)
         if self._stands_in:
             # Least squares may lead astray a loss that it does not stand for, so the draws compete too.

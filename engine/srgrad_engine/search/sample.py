@@ -15,7 +15,7 @@ _SPARE = 16
 
 
 class Sample(NamedTuple):
-    """The item on the table's back end, and the values of its target and, by column, of its features."""
+    """An item on a sample of its rows, with the sample's values of its features (by column) and target."""
 
     problem: FitProblem
     features: dict[int, Floats]
@@ -23,7 +23,7 @@ class Sample(NamedTuple):
 
 
 def sample_of(problem: FitProblem, most: int, rng: np.random.Generator) -> Sample | None:
-    """One row from each of so many equal stretches, or all. None if those drawn have no weight."""
+    """Sample one item's rows, one from each of `most` equal stretches. None if those have no weight."""
     backend, one = problem.backend, problem.population
     schema, total, tape = backend.schema, int(one.row_counts[0]), one.trees[0].tape
     count = min(total, most if schema.weights is None else _SPARE * most)

@@ -12,25 +12,11 @@ import numpy as np
 from scipy import special
 
 from srgrad_engine.arrays import Flags, Floats, Tape
-from srgrad_engine.operators.table import BY_CODE, Composite
+from srgrad_engine.operators.table import BY_CODE, PRIMITIVES, Composite, Primitive
 from srgrad_engine.operators.terms import CONST, PARAM, VAR, Term, as_term, leaf
 from srgrad_engine.parsing.sharing import terms_of
 
-_PERIODIC = {"sin", "cos", "tan"}
-_LOGARITHMS = {"log", "log2", "log10", "log1p"}
-_POWERS = {"neg": 1.0, "abs": 1.0, "square": 2.0, "recip": -1.0, "sqrt": 0.5, "cbrt": 1 / 3}
-# These compare their operands, so the two should cross somewhere in the data.
-_CROSSING = {"min", "max", "lt", "le", "gt", "ge"}
-# Only sizes matter here, so an operator that NumPy and SciPy lack counts as 1.
-_NUMPY_NAMES = {
-    "sub": "subtract",
-    "mul": "multiply",
-    "div": "divide",
-    "neg": "negative",
-    "recip": "reciprocal",
-}
-_NUMPY_NAMES |= {"min": "minimum", "max": "maximum", "sigmoid": "expit", "lgamma": "gammaln", "gt": "greater"}
-_NUMPY_NAMES |= {"lt": "less", "le": "less_equal", "ge": "greater_equal", "ne": "not_equal", "eq": "equal"}
+_PRIMITIVES: dict[str | int, Primitive] = {operator.name: operator for operator in PRIMITIVES.values()}
 # The walk is recursive. The parameters of a deeper tree are drawn around 1.
 _DEEPEST = 150
 
@@ -61,7 +47,10 @@ class Shape:
             if self._depths[self.root] > _DEEPEST:
                 self.root = self._primitive(leaf(CONST, 1))
                 break
-        self.periodic = any(node.head in _PERIODIC and found for node, found in self.parameters.items())
+        self.periodic = any(
+            found and node.operands and _PRIMITIVES[node.head].periodic
+            for node, found in self.parameters.items()
+        )
 
     def _primitive(self, node: Term) -> Term:
         if node in self._depths:
@@ -182,7 +171,7 @@ class _Walk:
     def _rule(self, node: Term) -> Callable[[Term, _Goal | None], Floats]:
         if not node.operands:
             return self._leaf
-        if node.head in ("add", "sub") or node.head in _CROSSING:
+        if node.head in ("add", "sub") or _PRIMITIVES[node.head].compares:
             return self._sum
         return {"mul": self._product, "div": self._product, "pow": self._power}.get(
             str(node.head), self._function
@@ -226,7 +215,7 @@ class _Walk:
             self.visit(second, None)
             return self._computed(node)
         if self._shape.features[first] and not self._shape.features[second]:
-            size = self._shift(known, goal, follows_goal, node.head in _CROSSING)
+            size = self._shift(known, goal, follows_goal, _PRIMITIVES[node.head].compares)
         elif goal and (follows_goal or goal.periodic):
             size = goal.size * self.around_one(0.7) * self.signs(0.7)
         else:
@@ -270,20 +259,20 @@ class _Walk:
         return _Goal(self.around_one(1.6, 0.8) * self.signs(0.5), self._rng.normal(0, 1, self._each))
 
     def _function(self, node: Term, goal: _Goal | None) -> Floats:
-        name, inner = str(node.head), goal
+        name, operator, inner = node.head, _PRIMITIVES[node.head], goal
         if not self._open(node):
             inner = None
-        elif name in _POWERS:
+        elif operator.power:
             inner = goal and goal._replace(
-                size=-goal.size if name == "neg" else abs(goal.size) ** (1 / _POWERS[name])
+                size=-goal.size if name == "neg" else abs(goal.size) ** (1 / operator.power)
             )
-        elif name in _PERIODIC and self._shape.features[node]:
+        elif operator.periodic and self._shape.features[node]:
             # From a fraction of a turn over the data, up to the most that its rows can resolve.
             phase = np.exp(self._rng.uniform(0, np.log(np.pi * self._points.rows), self._each))
             inner = _Goal(phase * self.signs(0.9), 0.0, True)
-        elif name in _LOGARITHMS:
+        elif operator.logarithmic:
             inner = _Goal(self.around_one(2))
-        elif name != "where":
+        elif operator.condition is None:
             inner = self._argument()
             if name == "exp" and goal:
                 level = np.where(self._chance(0.5), np.log(abs(goal.size)), inner.level)
@@ -293,6 +282,7 @@ class _Walk:
         return self._computed(node)
 
     def _computed(self, node: Term) -> Floats:
-        name = _NUMPY_NAMES.get(str(node.head), str(node.head))
+        """Compute a node from its operands. Only sizes matter, so what NumPy and SciPy lack is 1."""
+        name = _PRIMITIVES[node.head].in_numpy or str(node.head)
         function = getattr(np, name, None) or getattr(special, name, None)
         return function(*map(self._values.get, node.operands)) if function else np.ones(self._each)

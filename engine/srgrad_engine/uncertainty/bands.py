@@ -26,7 +26,7 @@ _ROUNDING = 1e-7
 
 
 class Bands(NamedTuple):
-    """Each has a row of two ends for each prediction, with NaN where they cannot be determined."""
+    """Confidence and prediction bands: a row of two ends for each prediction, NaN if undetermined."""
 
     confidence: Floats
     prediction: Floats
@@ -39,7 +39,7 @@ def bands(
     confidence: float,
     new: Backend | None,
 ) -> Bands:
-    """Of one item, on the rows that it was fitted to or on all those of a `new` back end.
+    """Compute one item's bands, on the rows that it was fitted to or on all those of a `new` back end.
 
     Raises InvalidTheta unless the item's theta is at an optimum.
     """
@@ -79,7 +79,7 @@ def _require_an_optimum(
     rank: int,
     goodness: Goodness,
 ) -> None:
-    """A theta is at one unless a refit moves it by more than a standard error for each parameter."""
+    """Refuse a theta that is no optimum: a refit moves it by more than a standard error a parameter."""
     loss = one.loss
     as_likelihood = loss.formula.likelihood or one.has_priors
     summed = one if as_likelihood else one.under(loss.as_a_sum)

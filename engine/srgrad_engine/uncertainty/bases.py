@@ -60,7 +60,7 @@ def _reveal_rank(triangle: Floats, columns: Floats, order: Ints, least: float) -
 
 @inlined
 def _directions(triangle: Floats, order: Ints, rank: int, directions: Floats) -> None:
-    """Fill each row with a direction. The matrix turns the first `rank` into orthonormal vectors.
+    """Fill each row with a direction. The factorised matrix turns the first `rank` into orthonormal vectors.
 
     It turns the others into 0. Those have length 1, and are at right angles to all the rest.
     """
@@ -131,7 +131,7 @@ def find_bases(
 def multiply_out(
     roots: Floats, flats: Floats, offsets: Ints, matrices: Floats, variances: Floats, shares: Floats
 ) -> None:
-    """Each root·rootᵀ, its diagonal, and each parameter's squared share in the flat directions."""
+    """Compute each root·rootᵀ, its diagonal, and each parameter's squared share in the flat directions."""
     at = 0
     for item in range(len(offsets) - 1):
         first, size = offsets[item], offsets[item + 1] - offsets[item]
@@ -146,7 +146,7 @@ def multiply_out(
 
 @kernel(FLOATS, INTS, FLOATS, FLAGS, short_loops=True)
 def scale_and_blank(matrices: Floats, offsets: Ints, multiples: Floats, lost: Flags) -> None:
-    """Multiply each matrix, and put NaN in the rows and columns of the `lost` parameters."""
+    """Multiply each matrix by its multiple, and put NaN in the rows and columns of `lost` parameters."""
     at = 0
     for item in range(len(offsets) - 1):
         for row in range(offsets[item], offsets[item + 1]):

@@ -52,7 +52,7 @@ class _CountedRows:
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Backend, RowSets]:
         columns = {column: np.tile(values, count) for column, values in self._columns.items()}
         columns[self._weights_column] = np.hstack(
-            [self._counts(own, count, rng) for own in self._strata]
+            [self._counts(stratum, count, rng) for stratum in self._strata]
         ).ravel()
         local = self._backend.on_table(table_of(self._backend.schema, columns))
         return LabelledBackend(local), RowSets.ranges(
@@ -60,7 +60,7 @@ class _CountedRows:
         )
 
     def _counts(self, weights: Floats, count: int, rng: np.random.Generator) -> Floats:
-        """A row for each resample. They keep the stratum's weight, which need not be whole."""
+        """Draw a stratum's weights, a row for each resample. They keep its total, which need not be whole."""
         self._backend.deadline.check()
         total = weights.sum()
         draws = int(np.clip(np.rint(total), 1, 2**53))
@@ -79,7 +79,7 @@ def bootstrap_intervals(
     resamples: int,
     seed: int,
 ) -> Floats:
-    """A row for each entry of theta. Rows are drawn within each label, if the model reads labels."""
+    """Bootstrap an interval for each entry of theta. Rows are drawn within each label, if it has any."""
     backend, one, loss = problem.backend, problem.population, problem.loss
     rows, spread, theta = one.rows[one.row_set[0]], one.trees[0].spread, one.thetas.values
     strata = cells_of(backend, rows, list(spread.label_counts)[:1]).rows if spread else RowSets.of([rows])

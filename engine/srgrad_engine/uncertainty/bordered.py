@@ -26,8 +26,8 @@ from srgrad_engine.problem import Problem
 
 # The longest theta whose whole covariance is given.
 LISTED_ENTRIES = 1000
-# In a matrix with a diagonal of ones, a pivot below this is the rounding of its sums.
-_FLAT = 1e-11
+# In a matrix with a diagonal of ones, a pivot below this is the rounding of its sums. A wide border has more.
+_FLAT, _FLAT_IN_A_WIDE_BORDER = 1e-13, 5e-15
 # A parameter with this share in a flat direction is undetermined.
 _SHARE = 1e-5
 _ROWS_AT_ONCE = 4096
@@ -81,7 +81,11 @@ class BorderedMatrices:
     def _invert(self, matrices: Floats, exact: bool, units: Floats, diagonal: Floats) -> Ints:
         """Find P, U and G, and return the rank."""
         sparsity, height = self._sparsity, self._sparsity.block_size
-        least = least_sine(self._one.observations[0]) if exact else _FLAT
+        least = (
+            least_sine(self._one.observations[0])
+            if exact
+            else max(_FLAT, _FLAT_IN_A_WIDE_BORDER * len(sparsity.order))
+        )
         values, triangle, border, shares = _factorise(
             self._system,
             np.concatenate(sparsity.tables),
@@ -99,7 +103,9 @@ class BorderedMatrices:
         places = np.arange(len(in_blocks) + 1)
         inverses = sparse.bsr_array((_inverses(values[in_blocks]), places[:-1], places), (len(widths),) * 2)
         scaling = sparse.diags_array(units, format="csc")
-        root = (scaling[:, columns[in_blocks[:, 0]].ravel()] @ inverses).tocsr()
+        members = columns[in_blocks[:, 0]].ravel()
+        root, self._pivoted = (scaling[:, members] @ inverses).tocsr(), np.zeros(self._size, np.bool_)
+        self._pivoted[np.append(members, border)] = pivots != 0
         self._p, self._u = root @ root.T, (root @ fronts[:, border] - scaling[:, border]).tocsr()
         self._g, self._undetermined = _inverses(triangle), (abs(shares) > _SHARE) | (units == 0)
         return np.array([np.count_nonzero(pivots)])
@@ -114,8 +120,14 @@ class BorderedMatrices:
         hessians = np.where(taken[entries][:, None] & taken[entries][..., None], hessians, 0)
         finite = np.isfinite(hessians.sum(keepdims=True)).ravel()
         sizes = abs(self._added(np.diagonal(hessians, 0, 1, 2)) + diagonal)
-        units = np.where(finite & (sizes > 0), sizes**-0.5, 0)
-        return self._invert(np.pad(hessians, [(0, 0), (0, 1), (0, 1)]), False, units, diagonal), finite
+        # The directions that the design leaves open stay so, whatever the Hessian's rounding.
+        units, undetermined = (
+            np.where(finite & (sizes > 0) & self._pivoted, sizes**-0.5, 0),
+            self._undetermined,
+        )
+        ranks = self._invert(np.pad(hessians, [(0, 0), (0, 1), (0, 1)]), False, units, diagonal)
+        self._undetermined |= undetermined
+        return ranks, finite
 
     def make_sandwich(self, taken: Flags, diagonal: Floats) -> None:
         rows, columns = np.broadcast_arrays(self._blocks.entries[..., None], self._blocks.entries[:, None])

@@ -48,7 +48,7 @@ class Estimate(NamedTuple):
 
 
 class Covariances(NamedTuple):
-    """`variances` and the `warnings` that say why one is NaN are laid out as the thetas are.
+    """Each item's covariance. `variances`, and `warnings` of why one is NaN, are laid out as thetas are.
 
     There is NO_RANK without a finite Jacobian. A matrix that is left out is empty.
     """
@@ -76,7 +76,7 @@ def _has_errors(loss: Loss, sandwich: bool) -> bool:
 
 @np.errstate(all="ignore")
 def estimate(problem: Problem, sandwich: bool, matrices: Matrices) -> Estimate:
-    """Bring the matrices to each item's covariance, but for a multiple."""
+    """Invert the `matrices` to each item's covariance up to a multiple, and find that and the rank."""
     loss, owners, count = problem.loss, problem.thetas.owners, problem.count
     rows, free, likelihood = problem.observations, problem.inside, loss.formula.likelihood
     norms, squares = matrices.column_squares()

@@ -15,7 +15,7 @@ _EMPTY = -1
 
 @inlined
 def _is_a_new_symbol(tapes: Tape, first: int, node: int, table: Ints) -> bool:
-    """Whether no node from `first` on was the same. `table` is a hash table, with earlier trees too."""
+    """Whether a node's symbol is new in the tree from `first` on. The hash `table` has earlier trees."""
     code, payload = tapes[node, 0], tapes[node, 1] + 0.0
     slot = mix(mix(0, int(code)), bits_of(payload)) & len(table) - 1
     while table[slot] >= first:
@@ -28,6 +28,7 @@ def _is_a_new_symbol(tapes: Tape, first: int, node: int, table: Ints) -> bool:
 
 @kernel(MATRIX, INTS, INTS, FLOATS, short_loops=True)
 def _add_the_trees(tapes: Tape, offsets: Ints, table: Ints, lengths: Floats) -> None:
+    """Add to `lengths` the nats of each tree's structure and of its integer constants."""
     for item in range(len(lengths)):
         symbols = 0
         for node in range(offsets[item], offsets[item + 1]):
@@ -45,7 +46,7 @@ def description_lengths(
     fisher: Floats,
     sums: Floats,
 ) -> Floats:
-    """In nats: the tree, its integer constants, and the `fitted` parameters that cannot be left at 0.
+    """Compute the nats that describe each tree, its integers, and the `fitted` parameters that cannot be 0.
 
     `fisher` is the diagonal of the information, and `sums` are those of the loss's terms.
     """
@@ -64,7 +65,7 @@ def description_lengths(
 
 
 def _needed(problem: Problem, unresolved: Flags, sums: Floats) -> Flags:
-    """The `unresolved` entries of the items that lose more by setting them to 0 than the curvature allows."""
+    """Flag the `unresolved` entries of items that lose more by zeroing them than the curvature allows."""
     thetas, loss = problem.thetas, problem.loss
     counts = np.bincount(thetas.owners, unresolved, problem.count)
     items = np.flatnonzero(counts)

@@ -18,7 +18,7 @@ _TOLERATED_BIAS = 0.5
 
 
 class Goodness(NamedTuple):
-    """A column for each figure. `chi_square` and `p_value` are None unless the loss knows the noise."""
+    """Each fit's degrees of freedom, χ² and p-value. The last two are None unless the noise is known."""
 
     dof: Floats
     chi_square: Floats | None = None

@@ -24,7 +24,10 @@ def profile_intervals(
     freedom: float,
     confidence: float,
 ) -> Floats:
-    """A row for each entry, with NaN for an end that does not exist. `errors` are where to look first."""
+    """Find the profile interval of each `wanted` entry, with NaN for an end that does not exist.
+
+    There is a row for each entry of theta. `errors` say where to look first.
+    """
     as_likelihood = one.loss.formula.likelihood or one.has_priors
     one = one if as_likelihood else one.under(one.loss.as_a_sum)
     best = refit(one)
@@ -80,12 +83,13 @@ class _Profiles:
         self.open, self.ends = self._room > 0, np.full(count, np.nan)
 
     def starts(self, live: Ints) -> Floats:
-        """Each begins from its last fit inside, so that it follows one valley."""
+        """The starts of the next refits: each profile's last fit inside, so that it follows one valley."""
         thetas = self._thetas[live]
         thetas[np.arange(len(live)), self.entries[live]] = (self._centre + self.signs * self._trial)[live]
         return thetas
 
     def tell(self, live: Ints, heights: Floats, thetas: Floats) -> None:
+        """Take the heights and thetas of the refits, and choose each profile's next distance or close it."""
         trial, below = self._trial[live], heights < 1
         self._inside[live[below]] = trial[below]
         self._thetas[live[below]] = thetas[below]

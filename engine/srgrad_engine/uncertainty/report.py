@@ -66,7 +66,7 @@ class Reports(NamedTuple):
 
 @np.errstate(all="ignore")
 def report(problem: Problem, asked: Uncertainty) -> Reports:
-    """An entry on a bound is held there, and one whose bounds are equal was never fitted."""
+    """Report on each item at its theta. An entry on a bound is held; one with equal bounds was not fitted."""
     loss, thetas, rows = problem.loss, problem.thetas, problem.sample_sizes
     fitted = problem.population.used(loss.head) & (problem.limits.low < problem.limits.high)
     sums, fisher = _sums_and_fisher(problem)
@@ -111,7 +111,7 @@ def _intervals(
     freedoms: Floats,
     asked: Uncertainty,
 ) -> Floats:
-    """A row for each entry of the thetas."""
+    """Find each entry's confidence interval by the method that was asked for, as a row of two ends."""
     thetas, errors = problem.thetas, np.sqrt(found.variances)
     if asked.method == "wald":
         reach = errors * quantiles(problem.loss, freedoms, asked.confidence)[thetas.owners]
@@ -169,10 +169,7 @@ def _levels(problem: Problem) -> tuple[Problem, Ints]:
 
 
 def _at_the_best_variance(problem: Problem, squares: Floats, fisher: Floats) -> tuple[Floats, Floats]:
-    """The negative log-likelihood of the targets, if the residuals are normal with an unknown variance.
-
-    Also gives its Hessian's diagonal.
-    """
+    """The negative log-likelihood under normal noise of the best variance, and its Hessian's diagonal."""
     nll = _reduced(squares, PROFILE, problem)
     if problem.loss.log_precision is None:
         return nll, fisher

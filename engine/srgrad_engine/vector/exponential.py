@@ -11,7 +11,7 @@ _SATURATED = 750.0
 
 
 def _split(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """x = k·ln 2 + r, as k + ROUNDER, k, and r before the low part of ln 2 is taken off."""
+    """Split x as k·ln 2 + r. Gives k + ROUNDER, k, and r before the low part of ln 2 is taken off."""
     rounded = x.fma(LOG2_E[0], ROUNDER)
     k = rounded - ROUNDER
     return rounded, k, k.fma(-LN2[0], x)
@@ -26,7 +26,7 @@ def _scale(x: Lanes, rounded: Lanes, shift: int = 0) -> Lanes:
 
 @shared
 def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
-    """e^x = 2^k·(1 + p), as k + ROUNDER and p."""
+    """Write e^x as 2^k·(1 + p), and give k + ROUNDER and p."""
     rounded, k, r = _split(x.at_most(_SATURATED).at_least(-_SATURATED))
     r = k.fma(-LN2[1], r)
     return rounded, (r * r).fma(r.polynomial(EXP), r)
@@ -38,7 +38,7 @@ def exp(x: Lanes) -> Lanes:
 
 
 def exp_of_pair(x: Pair) -> Lanes:
-    """Accurate enough that a result which float64 can hold, such as 3², comes out exact."""
+    """e to the power of a pair, so accurately that a result which float64 can hold, such as 3², is exact."""
     rounded, k, r = _split(x.high.at_most(_SATURATED).at_least(-_SATURATED))
     reduced = exact_sum(r, k.fma(-LN2[1], (abs(x.high) < _SATURATED).pick(x.low, 0)))
     r = reduced.high

@@ -161,11 +161,11 @@ class Lanes(_Value):
         return self.intrinsic("copysign", other)
 
     def at_most(self, limit: float) -> "Lanes":
-        """NaN stays NaN."""
+        """Cap each lane at a limit from above. NaN stays NaN."""
         return (self > limit).pick(limit, self)
 
     def at_least(self, limit: float) -> "Lanes":
-        """NaN stays NaN."""
+        """Raise each lane to at least a limit. NaN stays NaN."""
         return (self < limit).pick(limit, self)
 
     def bits(self) -> Bits:
@@ -175,7 +175,7 @@ class Lanes(_Value):
         return Lanes(self.builder, _floats(number))
 
     def polynomial(self, coefficients: Sequence[float]) -> "Lanes":
-        """Horner's rule, with the highest power first."""
+        """Evaluate a polynomial here by Horner's rule. Its coefficients have the highest power first."""
         total = self.constant(coefficients[0])
         for coefficient in coefficients[1:]:
             total = total.fma(self, coefficient)

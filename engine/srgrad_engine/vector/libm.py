@@ -8,6 +8,7 @@ from srgrad_engine.vector.lanes import DOUBLE, FLOAT_LANES, INT32, LANES, Lanes,
 
 
 def each(name: str, *arguments: Lanes) -> Lanes:
+    """Call the C library's function of this name on each lane."""
     builder = arguments[0].builder
     loop = _lane_loop(builder.module, name, len(arguments))
     return Lanes(builder, builder.call(loop, [argument.value for argument in arguments]))

@@ -17,7 +17,7 @@ _HUGE = 1e100
 
 @shared
 def _split(x: Lanes) -> tuple[Lanes, Lanes]:
-    """x = 2^k·(1 + f) with 1 + f in [√½, √2), as k and f."""
+    """Split x as 2^k·(1 + f) with 1 + f in [√½, √2), and give k and f."""
     subnormal = x < sys.float_info.min
     shifted = subnormal.pick(x * 2.0**54, x).bits() + (_ONE_BITS - _SQRT_HALF_BITS)
     k = ((shifted >> 52) | _TWO_TO_52_BITS).as_float() - subnormal.pick(2.0**52 + 1077, 2.0**52 + 1023)

@@ -13,7 +13,7 @@ class Pair(NamedTuple):
 
 
 def exact_sum(larger: Lanes, smaller: Lanes) -> Pair:
-    """Exact where |larger| ≥ |smaller| or `larger` is 0."""
+    """Add two floats to a pair, which is exact where |larger| ≥ |smaller| or `larger` is 0."""
     high = larger + smaller
     return Pair(high, (larger - high) + smaller)
 

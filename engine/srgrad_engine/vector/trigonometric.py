@@ -11,7 +11,7 @@ _REDUCIBLE = 1e12
 
 @shared
 def _quadrant(x: Lanes) -> tuple[Bits, Lanes, Lanes]:
-    """x = k·π/2 + r, as k (in the low bits), sin r and cos r."""
+    """Reduce x to k·π/2 + r, and give k (in the low bits), sin r and cos r."""
     rounded = x.fma(1 / HALF_PI[0], ROUNDER)
     k = rounded - ROUNDER
     r = x

@@ -27,7 +27,7 @@ def read_text(path: Path) -> str:
 
 
 def program_or_formula(expression: str) -> str:
-    """The name of a .py file stands for its text."""
+    """The text of the .py file that the argument names, or else the argument itself."""
     return read_text(Path(expression)) if expression.endswith(".py") else expression
 
 

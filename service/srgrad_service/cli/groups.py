@@ -29,7 +29,7 @@ def _cell(value: object) -> object:
 
 
 def write_groups(found: GroupFits, target: str, output: Path | None, as_json: bool) -> None:
-    """As CSV, unless it goes to a terminal."""
+    """Write the groups' fits as CSV or JSON, or as a table if they go to a terminal."""
     columns = found.columns()
     rows = zip(*columns.values(), strict=True)
     if as_json:

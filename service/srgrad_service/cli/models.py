@@ -22,9 +22,13 @@ from srgrad_service.cli.parameters import limit_options, take_parameters, theta_
 from srgrad_service.cli.ranking import ORDERS, rank
 from srgrad_service.cli.results import describe, plain, require_finite
 from srgrad_service.cli.tables import print_table
+from srgrad_service.stores.records import is_id
 from srgrad_service.wire.requests import CONFIDENCE, IntervalMethod, Method, Search
 
 _SEARCH = ("method", "search", "max_iterations", "restarts", "seed", "device", "precision")
+# Words in the names of kernels that a command can do without.
+_NOT_FOR_PLAIN_FITS = "advance_lbfgs", "advance_adam", "side_by_side", "uncertainty.bordered", "householder"
+_NOT_FOR_EVALUATIONS = *_NOT_FOR_PLAIN_FITS, "stepping", "optimizers", "driver", "uncertainty"
 _UNCERTAINTY = ("errors", "interval_method", "resamples", "confidence")
 
 
@@ -44,7 +48,7 @@ def evaluate(data: str, expression: str, as_json: bool, **options: Any) -> None:
       srgrad eval data.csv "t0*exp(-t1*x0)" --theta 2,0.5
       srgrad eval data.csv "2.0*exp(-0.5*x0)" --loss mae --json
     """
-    theta, dataset = take_parameters(options), take_dataset(data, options)
+    theta, dataset = take_parameters(options), take_dataset(data, options, _NOT_FOR_EVALUATIONS)
     result = dataset.evaluate(expression, theta, explain=True, **options)
     if as_json:
         write_json(plain(result))
@@ -125,7 +129,11 @@ def fit(
         raise click.UsageError("the options for errors and intervals are for a single fit")
     if by and by not in (options["categories"] or ()):
         options["categories"] = [*(options["categories"] or ()), by]
-    theta, dataset = take_parameters(options), take_dataset(data, options)
+    # A dataset's id may stand for one with categories.
+    is_plain = not any(
+        [options["loss"], options["categories"], search["method"], *uncertainty.values(), is_id(data)]
+    )
+    theta, dataset = take_parameters(options), take_dataset(data, options, _NOT_FOR_PLAIN_FITS * is_plain)
     if by:
         groups = dataset.fit_groups(expression, theta, by=by, standard_errors=True, **options, **search)
         write_groups(groups, modelled(dataset.target, options["loss"]), output, as_json)

@@ -9,6 +9,7 @@ import orjson
 
 from srgrad import Client, Dataset
 from srgrad_service.cli.results import warn
+from srgrad_service.hardware.kernels import prepare_kernels
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import is_id
 from srgrad_service.wire.requests import Device, Dialect, Precision
@@ -111,19 +112,21 @@ model_options = together(
 )
 
 
-def connect(url: str | None, data_dir: str | None) -> Client:
-    """The client is closed when the command ends."""
+def connect(url: str | None, data_dir: str | None, unneeded: tuple[str, ...] = ("",)) -> Client:
+    """Open a client until the command ends. A local one does not wait for kernels that are `unneeded`."""
+    if not url:
+        prepare_kernels(unneeded)
     client = Client(url, retries=4) if url else Client.local(data_dir)
     return click.get_current_context().with_resource(client)
 
 
-def take_dataset(data: str, options: dict[str, Any]) -> Dataset:
+def take_dataset(data: str, options: dict[str, Any], unneeded: tuple[str, ...] = ("",)) -> Dataset:
     """A file is registered, and an id looked up. The options that this uses are removed."""
     known = bool(is_id(data)) and not Path(data).exists()
     if not known:
         Path(data).open("rb").close()
     url, data_dir = options.pop("url"), options.pop("data_dir")
-    client = connect(url, data_dir or (DEFAULT_DATA_DIR if known else None))
+    client = connect(url, data_dir or (DEFAULT_DATA_DIR if known else None), unneeded)
     roles = {name: options.pop(name) for name in _ROLES if name in options}
     dataset = client.dataset(data) if known else client.register(data, **roles)
     warn(dataset.warnings, err=True)

@@ -50,7 +50,7 @@ def _along(points: Points, feature: int, grid: Floats) -> Floats:
 
 
 def _with_bands(dataset: Dataset, found: Fit, rows: Floats, **options: Any) -> Prediction:
-    """Without them for a fit that has not reached an optimum, or whose theta is too long for them."""
+    """Predict with bands, or without if the fit is at no optimum or its theta is too long for them."""
     try:
         return dataset.predict(found, X=rows, bands=True, **options)
     except (InvalidTheta, TooLarge):
@@ -58,7 +58,7 @@ def _with_bands(dataset: Dataset, found: Fit, rows: Floats, **options: Any) -> P
 
 
 def _parted_at_poles(curve: Floats, points: Points) -> Floats:
-    """With a gap where it leaps between the two sides of the data, against its slope on both."""
+    """Put a gap in a curve where it leaps from one side of the data to the other, against both slopes."""
     sides = np.sign(curve - np.clip(curve, points.targets.min(), points.targets.max()))
     slopes = np.sign(np.diff(curve))
     turning = (slopes[1:-1] == -slopes[:-2]) & (slopes[1:-1] == -slopes[2:])
@@ -79,11 +79,13 @@ def _draw_curve(
         axes.fill_between(grid, *scatter.T, alpha=0.12, label=f"{level} prediction band", **style)
     elif spread is not None and points.weights is not None and points.sigma is None and not link_of(loss):
         # Each row's weight gives it a band of its own.
-        own = _with_bands(dataset, found, points.features, confidence=confidence, weights=points.weights)
-        if own.prediction_band is not None and np.isfinite(own.prediction_band).any():
+        by_weight = _with_bands(
+            dataset, found, points.features, confidence=confidence, weights=points.weights
+        )
+        if by_weight.prediction_band is not None and np.isfinite(by_weight.prediction_band).any():
             width = np.clip(200 / len(x), 0.5, 5)
             label = f"{level} prediction band, by weight"
-            low, high = own.prediction_band.T
+            low, high = by_weight.prediction_band.T
             axes.vlines(x, low, high, "C1", alpha=0.25, linewidth=width, label=label)
     if spread is not None and np.isfinite(spread).any():
         axes.fill_between(grid, *_mean(loss, spread.T), alpha=0.35, label=f"{level} confidence band", **style)
@@ -91,7 +93,7 @@ def _draw_curve(
 
 
 def _residuals(loss: str, points: Points, means: Floats) -> tuple[Floats, str]:
-    """Scaled as the loss sees them, so that they scatter alike if it suits the data; and their name."""
+    """The residuals, scaled as the loss sees them so that they scatter alike if it suits, and their name."""
     apart, weights = points.targets - means, 1 if points.weights is None else points.weights
     with np.errstate(all="ignore"):
         if loss == "log10":
@@ -111,7 +113,7 @@ def _draw_points(axes: Axes, loss: object, x: Floats, points: Points) -> None:
 
 
 def _keep_in_view(axes: Axes, points: Points, loss: object) -> None:
-    """A pole of the model, or a wide band, must not squeeze the data into a line."""
+    """Limit the y axis, so that a pole of the model or a wide band does not squeeze the data into a line."""
     if loss_name(loss) == "bernoulli":
         return
     transform = axes.yaxis.get_transform()
@@ -129,7 +131,7 @@ def _y_scale(points: Points, loss: object) -> dict[str, Any]:
 
 
 def draw(dataset: Dataset, found: Fit, loss: object, confidence: float, path: Path) -> None:
-    """Against the feature if the model reads one and has no labels, else against the prediction."""
+    """Plot a fit and its residuals: by the feature if it reads one and has no labels, else by prediction."""
     points = Points.of(dataset, sample_of(dataset, _MOST_POINTS))
     if not len(points.rows):
         raise click.ClickException("too few rows have a weight to be drawn")
@@ -169,13 +171,15 @@ def draw(dataset: Dataset, found: Fit, loss: object, confidence: float, path: Pa
 def draw_groups(
     dataset: Dataset, expression: str, found: GroupFits, options: dict[str, Any], path: Path
 ) -> None:
-    """A panel for each of the first groups that were fitted."""
+    """Plot a panel for each of the first groups that were fitted."""
     shown = [at for at, status in enumerate(found.status) if status == "ok"][:_MOST_PANELS]
     rows = sample_of(dataset, 200 * _MOST_POINTS)
     # A model that is each label's place tells the rows apart.
     codes = dataset.predict({"param": 0, "by": found.by}, np.arange(len(found.groups)), rows=rows)
     notation, loss = {name: options[name] for name in _NOTATION}, options["loss"]
-    groups = {at: Points.of(dataset, own) for at in shown if len(own := rows[codes == at][:_MOST_POINTS])}
+    groups = {
+        at: Points.of(dataset, of_group) for at in shown if len(of_group := rows[codes == at][:_MOST_POINTS])
+    }
     groups = {at: points for at, points in groups.items() if len(points.rows)}
     if not groups:
         raise click.ClickException("the first groups have too small a share of the rows to be drawn")

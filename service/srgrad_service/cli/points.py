@@ -36,12 +36,12 @@ class Points(NamedTuple):
 
 
 def sample_of(dataset: Dataset, most: int) -> Ints:
-    """The numbers of all its rows, or of so many."""
+    """Choose at `most` so many of a dataset's row numbers at random, in order."""
     return np.sort(np.random.default_rng(0).choice(dataset.rows, min(dataset.rows, most), replace=False))
 
 
 def proportions(x: Floats, outcomes: Floats, weights: Floats | None) -> tuple[Floats, Floats, Ints]:
-    """Outcomes of 0 and 1, pooled at each value of x or, if it has many, in bins of equal size.
+    """Pool outcomes of 0 and 1 at each value of x or, if it has many, in bins of equal size.
 
     Gives each pool's x and its share of ones, and the pool of each outcome.
     """
@@ -54,7 +54,7 @@ def proportions(x: Floats, outcomes: Floats, weights: Floats | None) -> tuple[Fl
 
 
 def scale_for(values: Floats) -> dict[str, Any]:
-    """The keywords of an axis's scale. One with a few values of 0 or just below is linear next to 0."""
+    """Choose an axis's scale, as keywords. With a few values of 0 or just below, it is linear next to 0."""
     values = values[np.isfinite(values)]
     positive, below = np.unique(values[values > 0]), -values.min(initial=0)
     if len(positive) < 3 or (values < 0).mean() > _MOST_NEGATIVE:

@@ -90,7 +90,7 @@ def rank(
 
 
 def _show(entries: list[_Entry], front: set[int], formulas: dict[int, str], target: str, top: int) -> None:
-    """The front is shown whole, however far down it goes."""
+    """Print the `top` formulas, and all of the Pareto front however far down it goes."""
     shown = {place: entry for place, entry in enumerate(entries, 1) if place <= top or entry.line in front}
     rows = [
         (

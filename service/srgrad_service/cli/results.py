@@ -13,6 +13,7 @@ from srgrad_service.cli.tables import number, print_table, printable
 
 
 def plain(result: Evaluation | Report) -> dict[str, Any]:
+    """A result's fields as a dictionary for JSON."""
     values = {field.name: getattr(result, field.name) for field in fields(result) if field.repr}
     if error := values.get("error"):
         return {"status": "error", "error": {"code": error.code, "detail": error.detail}}

@@ -12,7 +12,7 @@ def number(value: float, digits: int = 7, otherwise: str = "-") -> str:
 
 
 def printable(text: str) -> str:
-    """A column's name or a label may hold anything, the terminal's control codes included."""
+    """Escape a text that is not printable: a name or a label may hold the terminal's control codes."""
     return text if text.isprintable() else repr(text)
 
 

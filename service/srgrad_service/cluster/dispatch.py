@@ -34,7 +34,7 @@ def _no_answer(error: Exception) -> Overloaded:
 
 
 async def _result(task: Any) -> Any:
-    """What a task returned or raised. Any error of Dask's own is an outage, whatever its class."""
+    """Await a task, and return or raise as it did. Any error of Dask's own counts as an outage."""
     try:
         # Dask fetches several tasks' results in one call, so to cancel a fetch would break the others.
         return await asyncio.shield(task)
@@ -63,7 +63,10 @@ class Cluster:
         self._watcher.start()
 
     def _watch(self) -> None:
-        """Only this thread waits for the scheduler, so that no request does beyond its deadline."""
+        """Keep the connection to the scheduler open, and the list of its workers fresh.
+
+        Only this thread waits for the scheduler, so that no request does beyond its deadline.
+        """
         while not self._closing.is_set():
             try:
                 if self._client is None or self._client.status != "running":
@@ -99,7 +102,7 @@ class Cluster:
         return self._threads
 
     def _submit(self, work: Callable[[], object], **placement: object) -> Future[Any]:
-        """To cancel the outcome gives up the task. Unlike Dask's own future, it can safely be polled."""
+        """Send work to Dask, for a future that can safely be polled. Cancelling that drops the task."""
         client, pickled = self._client, pickle.dumps(work)
         if client is None:
             raise Overloaded("the Dask scheduler does not answer")
@@ -112,7 +115,7 @@ class Cluster:
         return outcome
 
     def capacity(self) -> int:
-        """Two chunks for each thread, so that none idles while a result travels."""
+        """How many chunks to have under way: two a thread, so that none idles while a result travels."""
         return 2 * sum(self._threads.values()) if self._answers else 0
 
     def submit(self, chunk: Chunk, cancellation: Deadline) -> Future[bytes]:
@@ -124,7 +127,7 @@ class Cluster:
         works: Sequence[tuple[int, Callable[[Backend], Answer]]],
         deadline: Deadline,
     ) -> Iterator[Answer]:
-        """One task for each worker, with the shards that fall to it. A lost worker's are dealt out again."""
+        """Run work on shards, as one task for each worker. A lost worker's shards are dealt out again."""
         answers: dict[int, Answer] = {}
         while len(answers) < len(works):
             addresses = sorted(self._workers(deadline))
@@ -156,7 +159,7 @@ class Cluster:
         return (answers[place] for place in range(len(works)))
 
     def _wait(self, task: Future[list[Answer]], address: str, deadline: Deadline) -> list[Answer] | None:
-        """None if the worker has gone."""
+        """Wait for a task's answers until the deadline. None if its worker has gone."""
         while address in self._workers(deadline):
             deadline.check()
             try:

@@ -15,6 +15,7 @@ from srgrad_engine.backends.sharded import Answer
 from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.deadline import Deadline
 from srgrad_service.datasets.backends import Backends
+from srgrad_service.hardware.kernels import prepare_kernels
 from srgrad_service.jobs.chunks import Chunk
 from srgrad_service.jobs.pools import LONG_CHUNK_SECONDS
 from srgrad_service.models.parser import Parser
@@ -27,9 +28,10 @@ _making = threading.Lock()
 
 @cache
 def _made(service: Settings) -> tuple[Settings, Parser, Backends]:
-    """By the service's settings, except for those that the worker's own environment gives."""
-    own = Settings()
-    settings = service.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
+    """Make a worker's settings, parser and back ends. Its environment overrides the service's settings."""
+    prepare_kernels()
+    local = Settings()
+    settings = service.model_copy(update={name: getattr(local, name) for name in local.model_fields_set})
     return settings, Parser(settings), Backends(settings, ThreadPool(1))
 
 
@@ -39,7 +41,7 @@ def _parts(service: Settings) -> tuple[Settings, Parser, Backends]:
 
 
 def _watched(work: Callable[[], Answer], deadline: Deadline) -> Answer:
-    """Dask cannot stop a task's thread, so the work runs on another, and this one cancels its deadline."""
+    """Run work on another thread, and cancel its deadline if the task is cancelled: Dask cannot stop it."""
     worker, started, seceded = distributed.get_worker(), time.monotonic(), False
     key = worker.get_current_task()
     with ThreadPoolExecutor(1, "srgrad-task") as thread:
@@ -54,7 +56,7 @@ def _watched(work: Callable[[], Answer], deadline: Deadline) -> Answer:
 
 
 def _unmap_if_crowded(backends: Backends, limit: int | None) -> None:
-    """Dask counts mapped columns against a worker's memory `limit`, and would pause the worker for good."""
+    """Unmap all columns once past half the memory `limit`, or Dask would pause the worker for good."""
     if limit and psutil.Process().memory_info().rss > limit / 2:
         for dataset in backends.columns.mappings.keys():  # noqa: SIM118
             backends.columns.mappings.discard(dataset)

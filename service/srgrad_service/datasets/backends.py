@@ -29,7 +29,7 @@ class ShardRunner(Protocol):
         works: Sequence[tuple[int, Callable[[Backend], Answer]]],
         deadline: Deadline,
     ) -> Iterator[Answer]:
-        """The answers, in the order of the works."""
+        """Run each work on its shard, and yield the answers in the order of the works."""
 
 
 class Backends:
@@ -55,7 +55,7 @@ class Backends:
         self._runner = runner
 
     def open(self, dataset: DatasetRecord, deadline: Deadline, declined: set[bytes] | None = None) -> Backend:
-        """With a set for the trees that it has `declined`, the back end is on the GPU, shards and all."""
+        """Open a dataset's back end: on the GPU, shards and all, if given a set for the trees `declined`."""
         if not dataset.shards:
             backend = self.on_table(self.columns.open(dataset), deadline)
             return backend if declined is None or not self.gpu else self.gpu.backend(backend, declined)

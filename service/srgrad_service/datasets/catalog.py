@@ -69,12 +69,12 @@ class Catalog:
         return DatasetRecord.decode(stored)
 
     def in_hand(self, dataset: str) -> tuple[DatasetRecord, Table] | None:
-        """A dataset that this process has mapped, at the cost of a `stat` and no store."""
+        """The record and table of a dataset that this process has mapped. It costs a `stat`, and no store."""
         record = self._records.get(dataset)
         return (record, table) if record and (table := self._columns.mapped(dataset)) else None
 
     def fetch(self, dataset: str) -> DatasetRecord:
-        """It is kept, for `in_hand` and for when the store is away. A record never changes."""
+        """Get a dataset's record, which never changes, and keep it for `in_hand` and for a store's outage."""
         if kept := self._records.get(dataset):
             try:
                 if self._store.has(_DATASETS, dataset):
@@ -93,7 +93,7 @@ class Catalog:
         )
 
     def register(self, upload: Path, options: FileOptions) -> tuple[DatasetReply, bool]:
-        """`upload` lies in a scratch folder of the columns. Also says whether the dataset is new."""
+        """Register an `upload` from a scratch folder of the columns, and say whether the dataset is new."""
         self._store.ping()
         content = read_upload(upload, options, self._settings.max_dataset_bytes)
         if isinstance(content, ShardsBody):
@@ -119,6 +119,7 @@ class Catalog:
         return reply, new
 
     def _add(self, record: DatasetRecord) -> bool:
+        """Store a record, replacing a damaged one, and say whether it is new."""
         try:
             [stored] = self._store.get(_DATASETS, [record.id])
             if stored == record.encode():
@@ -134,6 +135,7 @@ class Catalog:
             raise
 
     def _join(self, ids: Sequence[str]) -> tuple[DatasetReply, bool]:
+        """Register a dataset that joins these as its shards, and say whether it is new."""
         schemas: dict[Schema, Schema] = {}
 
         def read_sharing_names(dataset: str) -> DatasetRecord:
@@ -181,14 +183,14 @@ class Catalog:
                 raise DatasetNotFound(f"there is no dataset {quoted(dataset)}")
 
     def forget_deleted(self) -> None:
-        """Let go of what another process has deleted, which a `stat` cannot show across disks."""
+        """Drop the cached datasets that another process has deleted, which no `stat` shows across disks."""
         held = {str(key) for key in (*self._records.keys(), *self._columns.mappings.keys())}
         for dataset in held.difference(self._store.keys(_DATASETS) if held else ()):
             self._records.discard(dataset)
             self._columns.discard_copy(dataset)
 
     def report_orphans(self) -> None:
-        """They are not removed unasked: the store may be the wrong one, or about to be restored."""
+        """Log column files with no record. They stay: the store may be wrong, or about to be restored."""
         with self._columns.lock():
             orphans = self._columns.ids().difference(self._store.keys(_DATASETS))
         if orphans - self._orphans:

@@ -49,5 +49,5 @@ class LabelStore:
         return Labels.of(texts)
 
     def recoding(self, dataset: DatasetRecord, category: int, shard: int) -> Ints:
-        """The joined dataset's code for each of a shard's."""
+        """Map each of a shard's label codes to the joined dataset's code for the same label."""
         return self.of(dataset, category).codes(self.of(dataset.shards[shard], category).ordered)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 def take_turn(folder: Path) -> int:
-    """The least number that no living process has taken. It is held until this one ends."""
+    """Claim the least number that no living process holds, and keep it until this process ends."""
     for turn in itertools.count():
         file = os.open(f"{folder}/turn-{turn}", os.O_RDONLY | os.O_CREAT)
         with suppress(BlockingIOError):

@@ -1,6 +1,8 @@
 """A worker's GPU: opened at the start, and again after a failure, while work on the CPU goes on."""
 
 import logging
+import os
+import signal
 import threading
 import time
 from pathlib import Path
@@ -21,7 +23,7 @@ class WorkerGpu:
     """The device that falls to this process. Workers that share a `run_dir` take the devices in turn."""
 
     def __init__(self, driver: DriverName, budget: int, run_dir: Path | None) -> None:
-        self._driver, self._budget = driver, budget
+        self._driver, self._budget, self._supervised = driver, budget, run_dir is not None
         self._turn = take_turn(run_dir) if run_dir else 0
         self._gpu: Gpu | None = None
         self._failure = ""
@@ -30,7 +32,7 @@ class WorkerGpu:
         self._open()
 
     def backend(self, cpu: CpuBackend, declined: set[bytes]) -> GpuBackend:
-        """It never waits: a device that has failed is opened again on another thread."""
+        """Give a back end on the GPU, or raise at once while another thread opens a failed device again."""
         gpu = self._gpu
         if gpu and not gpu.lost:
             return GpuBackend(gpu, cpu, declined)
@@ -43,8 +45,11 @@ class WorkerGpu:
             self._gpu = open_gpu(self._driver, self._turn, self._budget)
             _log.info("the GPU is ready", extra={"device": self._gpu.description.name})
         except Refusal as failure:
-            self._failure, self._gpu = str(failure), None
+            lost, self._failure, self._gpu = self._gpu, str(failure), None
             _log.error("the GPU cannot be used", extra={"cause": self._failure})
+            if lost and self._supervised:
+                # After some faults CUDA works only in a new process. This one drains, and is replaced.
+                os.kill(os.getpid(), signal.SIGTERM)
         finally:
             self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
             self._opening.release()

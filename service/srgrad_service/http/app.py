@@ -32,8 +32,11 @@ _DESCRIPTION = (
 )
 
 
-def create_app(service: Service) -> ASGIApp:
-    """The service is closed when the application shuts down."""
+def create_app(service: Service, described: bool = True) -> ASGIApp:
+    """The service is closed when the application shuts down.
+
+    One that nobody will ask for its OpenAPI document starts sooner if it is not `described`.
+    """
     queues = Queues(service.settings, service.metrics)
 
     @asynccontextmanager
@@ -58,6 +61,8 @@ def create_app(service: Service) -> ASGIApp:
     )
     add_dataset_routes(app, service, queues)
     routes = ComputeRoutes(app, service, queues)
+    if described:
+        routes.describe()
     add_job_routes(app, service, queues)
     _add_health_routes(app, service)
     problems.handle_errors(app)

@@ -1,138 +1,175 @@
 """The compute routes. They read the raw body and write bytes, at less cost than an ordinary handler."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from fastapi import Body, FastAPI
 from pydantic import BaseModel
-from starlette.routing import BaseRoute
 from starlette.types import Receive, Scope, Send
 
 from srgrad_engine.deadline import Deadline
 from srgrad_service.http import examples
-from srgrad_service.http.bodies import body_parts, declared_length, small_body
+from srgrad_service.http.bodies import body_parts, small_body
+from srgrad_service.http.examples import ARROW_CONTENT
 from srgrad_service.http.gathering import Gatherer
 from srgrad_service.http.problems import answer_to
 from srgrad_service.http.queues import Queues
 from srgrad_service.jobs.chunks import submit_job
-from srgrad_service.operations.context import Context, Prepared
+from srgrad_service.operations.context import Operation, Prepared
 from srgrad_service.operations.evaluate import evaluate
 from srgrad_service.operations.fit import fit
 from srgrad_service.operations.groups import fit_groups
 from srgrad_service.operations.predict import derivatives, predict
 from srgrad_service.operations.report import report
 from srgrad_service.operations.trees import add_tree
-from srgrad_service.service import Service
+from srgrad_service.service import JSON, Service, Writer
 from srgrad_service.wire import replies, requests
-from srgrad_service.wire.decoding import decode, decoded_bytes
+from srgrad_service.wire.arrow import MEDIA_TYPE
+from srgrad_service.wire.arrow.reading import takes_arrow
+from srgrad_service.wire.arrow.writing import encode_by_row, encode_results
+from srgrad_service.wire.codecs import ArrowBody, Decoded, JsonBody, is_arrow
 
-# Decoding this much takes about a millisecond, which the event loop can spare.
-_SMALL_BODY = 1 << 16
 _SECONDS_TO_STORE_A_JOB = 500
 _PREFIX = "/v1/datasets/"
-_JSON = (b"content-type", b"application/json")
+_JSON, _ARROW = (b"content-type", b"application/json"), (b"content-type", MEDIA_TYPE.encode())
 
 
 @dataclass(frozen=True)
-class Operation:
-    """A compute route: its path below a dataset, what it does, and its bodies."""
+class Route:
+    """A compute route: its path below a dataset, what it does, and its bodies.
+
+    In Arrow, a batch's reply has a row for each result. Any other has its `by_row` fields as columns.
+    """
 
     path: str
     summary: str
-    prepare: Callable[[Context, Any], Prepared]
+    operation: Operation
     request: type[BaseModel]
     reply: type
+    by_row: tuple[str, ...] = ()
     status: int = 200
 
+    @property
+    def name(self) -> str:
+        return self.path.replace("/", "_")
 
-def _operations(service: Service) -> list[Operation]:
+    @property
+    def arrow_writer(self) -> Writer | None:
+        if issubclass(self.request, requests.Batch):
+            return Writer(partial(encode_results, self.reply), True)
+        return Writer(partial(encode_by_row, self.reply, self.by_row), True) if self.by_row else None
+
+
+_OF_GROUPS = (
+    "groups",
+    "status",
+    "rows",
+    "theta",
+    "loss",
+    "iterations",
+    "stop",
+    "standard_errors",
+    "chi_square",
+)
+_OF_GROUPS_IF_ASKED = "scale", "gradient", "cause", "validation_loss", "formula", "report"
+_OF_PREDICTED_ROWS = "predictions", "confidence_band", "prediction_band", "targets", "weights", "sigma"
+_OF_DERIVED_ROWS = "jacobian", "jvp", "inputs", "residuals", "residual_jacobian"
+
+
+def _routes(service: Service) -> list[Route]:
     # fmt: off
     return [
-        Operation("evaluate", "Loss and gradient at a theta",
-                  evaluate, requests.EvaluateRequest, replies.EvaluateReply),
-        Operation("evaluate/batch", "Loss and gradient of many trees",
-                  evaluate, requests.EvaluateBatch, replies.EvaluateResults),
-        Operation("fit", "Fit a tree's parameters", fit, requests.FitRequest, replies.FitReply),
-        Operation("fit/batch", "Fit a population", fit, requests.FitBatch, replies.FitResults),
-        Operation("fit/groups", "Fit a tree to the rows of each label",
-                  fit_groups, requests.GroupsRequest, replies.GroupsReply),
-        Operation("trees", "Compile a tree and get its id",
-                  partial(add_tree, service.trees), requests.TreeRequest, replies.TreeReply),
-        Operation("predict", "The model's value on each row",
-                  predict, requests.PredictRequest, replies.PredictReply),
-        Operation("predict/batch", "The values of many trees on each row",
-                  predict, requests.PredictBatch, replies.PredictResults),
-        Operation("derivatives", "Hessian, Jacobian and their products",
-                  derivatives, requests.DerivativesRequest, replies.DerivativesReply),
-        Operation("report", "Metrics, information criteria and standard errors",
-                  report, requests.ReportRequest, replies.ReportReply),
-        Operation("report/batch", "A report on each of many trees",
-                  report, requests.ReportBatch, replies.ReportResults),
-        Operation("jobs", "Start a job of up to a million items",
-                  partial(submit_job, service.jobs), requests.JobRequest, replies.JobReply, 202),
+        Route("evaluate", "Loss and gradient at a theta",
+              evaluate, requests.EvaluateRequest, replies.EvaluateReply),
+        Route("evaluate/batch", "Loss and gradient of many trees",
+              evaluate, requests.EvaluateBatch, replies.EvaluateResults),
+        Route("fit", "Fit a tree's parameters", fit, requests.FitRequest, replies.FitReply),
+        Route("fit/batch", "Fit a population", fit, requests.FitBatch, replies.FitResults),
+        Route("fit/groups", "Fit a tree to the rows of each label",
+              fit_groups, requests.GroupsRequest, replies.GroupsReply, _OF_GROUPS + _OF_GROUPS_IF_ASKED),
+        Route("trees", "Compile a tree and get its id",
+              partial(add_tree, service.trees), requests.TreeRequest, replies.TreeReply),
+        Route("predict", "The model's value on each row",
+              predict, requests.PredictRequest, replies.PredictReply, _OF_PREDICTED_ROWS),
+        Route("predict/batch", "The values of many trees on each row",
+              predict, requests.PredictBatch, replies.PredictResults),
+        Route("derivatives", "Hessian, Jacobian and their products",
+              derivatives, requests.DerivativesRequest, replies.DerivativesReply, _OF_DERIVED_ROWS),
+        Route("report", "Metrics, information criteria and standard errors",
+              report, requests.ReportRequest, replies.ReportReply),
+        Route("report/batch", "A report on each of many trees",
+              report, requests.ReportBatch, replies.ReportResults),
+        Route("jobs", "Start a job of up to a million items",
+              partial(submit_job, service.jobs), requests.JobRequest, replies.JobReply, status=202),
     ]
     # fmt: on
 
 
 class _Endpoint:
-    """Serves one operation: reads and decodes a body, has it placed and run, and sends the reply."""
+    """Serves one route: reads and decodes a body, has it placed and run, and sends the reply."""
 
-    def __init__(self, operation: Operation, service: Service, queues: Queues) -> None:
-        settings = service.settings
-        self._operation, self._service, self._queues = operation, service, queues
+    def __init__(self, route: Route, service: Service, queues: Queues) -> None:
+        settings, is_a_job = service.settings, route.request is requests.JobRequest
+        self._route, self._service, self._queues = route, service, queues
         self._limit, self._timeout = settings.max_body_bytes, settings.timeout
-        self._patience = settings.read_timeout
-        most_items = (
-            settings.max_job_items if operation.request is requests.JobRequest else settings.max_batch_items
-        )
-        self._decode = partial(decode, operation.request, most_items=most_items)
-        self._gatherer = Gatherer(service) if operation.request is requests.EvaluateRequest else None
+        self._patience, self._arrow_writer = settings.read_timeout, route.arrow_writer
+        self._most_items = settings.max_job_items if is_a_job else settings.max_batch_items
+        self._gatherer = Gatherer(service) if route.request is requests.EvaluateRequest else None
 
     async def __call__(self, dataset: str, scope: Scope, receive: Receive, send: Send) -> None:
-        length = declared_length(scope)
-        reading = scope, receive, self._limit, self._patience
-        if length is not None and length <= _SMALL_BODY:
-            body = await small_body(*reading)
-            started, request = monotonic(), self._decode(body)
-            gathered = self._gatherer and self._gatherer.join(
-                dataset, cast(requests.EvaluateRequest, request), len(body)
-            )
-            reply = (gathered and await gathered) or await self._answer(
-                dataset, receive, started, request, len(body)
+        headers, reading = dict(scope["headers"]), (scope, receive, self._limit, self._patience)
+        kind: type[ArrowBody | JsonBody] = ArrowBody if is_arrow(headers.get(b"content-type")) else JsonBody
+        writer = (is_arrow(headers.get(b"accept")) and self._arrow_writer) or JSON
+        if int(headers.get(b"content-length", self._limit)) <= kind.SMALL:
+            reply = await self._answer(
+                dataset, receive, kind(await small_body(*reading), self._limit), writer
             )
         else:
-            reply = await self._answer_large(dataset, receive, body_parts(*reading))
-        headers = [_JSON, (b"content-length", b"%d" % len(reply))]
-        await send({"type": "http.response.start", "status": self._operation.status, "headers": headers})
+            # The body counts against the worker's memory as its bytes arrive, and again once it is decoded.
+            whole = bytearray()
+            try:
+                async for part in body_parts(*reading):
+                    self._queues.arriving.take(len(part))
+                    whole += part
+                body: Any = await self._queues.light.run(partial(kind, whole, self._limit))
+                reply = await self._answer(dataset, receive, body, writer)
+            finally:
+                self._queues.arriving.give_back(len(whole))
+        described = [_ARROW if writer.in_arrow else _JSON, (b"content-length", b"%d" % len(reply))]
+        await send({"type": "http.response.start", "status": self._route.status, "headers": described})
         await send({"type": "http.response.body", "body": reply})
 
-    async def _answer_large(self, dataset: str, receive: Receive, parts: AsyncIterator[bytes]) -> bytes:
-        """The body counts against the worker's memory as its bytes arrive, and again once it is decoded."""
-        queues, body, decoded = self._queues, bytearray(), 0
-        try:
-            async for part in parts:
-                queues.arriving.take(len(part))
-                body += part
-                decoded += decoded_bytes([part])
-            started = monotonic()
-            async with queues.decoded.holding(decoded, self._timeout):
-                request = await queues.light.run(partial(self._decode, body))
-                return await self._answer(dataset, receive, started, request, len(body))
-        finally:
-            queues.arriving.give_back(len(body))
+    async def _answer(
+        self, dataset: str, receive: Receive, body: JsonBody | ArrowBody, writer: Writer
+    ) -> bytes:
+        started, decoding = monotonic(), partial(body.decode, self._route.request, self._most_items)
+        if body.size > body.SMALL:
+            async with self._queues.decoded.holding(body.memory, self._timeout):
+                decoded = await self._queues.light.run(decoding)
+                return await self._run(dataset, receive, started, decoded, writer)
+        decoded = decoding()
+        gathered = self._gatherer and self._gatherer.join(dataset, decoded.request, body.size)
+        return (gathered and await gathered) or await self._run(dataset, receive, started, decoded, writer)
 
-    def _answer(
-        self, dataset: str, receive: Receive, started: float, request: Any, size: int
+    def _run(
+        self, dataset: str, receive: Receive, started: float, decoded: Decoded, writer: Writer
     ) -> Awaitable[bytes]:
+        request = decoded.request
         seconds = min(getattr(request, "timeout", None) or self._timeout, self._timeout)
         # A job's own timeout is for each of its items.
         seconds = _SECONDS_TO_STORE_A_JOB if isinstance(request, requests.JobRequest) else seconds
         deadline = Deadline(seconds - (monotonic() - started))
-        first = self._service.accept(dataset, self._operation.prepare, request, size, deadline)
-        return self._queues.run(first, deadline, receive)
+
+        def accept() -> Prepared:
+            stage = self._service.accept(
+                dataset, self._route.operation, request, decoded.items(), deadline, writer
+            )
+            return stage._replace(seconds=stage.seconds + decoded.seconds)
+
+        return self._queues.run(Prepared(decoded.seconds, accept, decoded.memory), deadline, receive)
 
 
 class ComputeRoutes:
@@ -141,9 +178,13 @@ class ComputeRoutes:
     def __init__(self, app: FastAPI, service: Service, queues: Queues) -> None:
         self._app = app
         self._endpoints = {
-            operation.path: (_described(app, operation), _Endpoint(operation, service, queues))
-            for operation in _operations(service)
+            route.path: (route, _Endpoint(route, service, queues)) for route in _routes(service)
         }
+
+    def describe(self) -> None:
+        """Add the routes to the application's OpenAPI description."""
+        for route, _ in self._endpoints.values():
+            _describe(self._app, route)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") == "POST" and scope["path"].startswith(_PREFIX):
@@ -157,21 +198,24 @@ class ComputeRoutes:
         return await self._app(scope, receive, send)
 
 
-def _described(app: FastAPI, operation: Operation) -> BaseRoute:
+def _describe(app: FastAPI, route: Route) -> None:
     """FastAPI writes the OpenAPI description from this route, and never calls it."""
 
     def signature(dataset: examples.DatasetId, body: Any) -> None: ...
 
-    example = Body(openapi_examples=examples.bodies(operation.path))
-    signature.__annotations__["body"] = Annotated[operation.request, example]
+    example = Body(openapi_examples=examples.bodies(route.path))
+    signature.__annotations__["body"] = Annotated[route.request, example]
     app.router.add_api_route(
-        f"{_PREFIX}{{dataset}}/{operation.path}",
+        f"{_PREFIX}{{dataset}}/{route.path}",
         signature,
         methods=["POST"],
-        name=operation.path.replace("/", "_"),
-        summary=operation.summary,
-        response_model=operation.reply,
-        status_code=operation.status,
-        tags=["jobs" if operation.path == "jobs" else "compute"],
+        name=route.name,
+        summary=route.summary,
+        response_model=route.reply,
+        status_code=route.status,
+        responses={200: {"content": {MEDIA_TYPE: ARROW_CONTENT}}} if route.arrow_writer else None,
+        openapi_extra={"requestBody": {"content": {MEDIA_TYPE: ARROW_CONTENT}}}
+        if takes_arrow(route.request)
+        else None,
+        tags=["jobs" if route.path == "jobs" else "compute"],
     )
-    return app.router.routes[-1]

@@ -46,3 +46,13 @@ DatasetId = Annotated[str, Path(description="From POST /v1/datasets", openapi_ex
 TreeId = Annotated[str, Path(description="From POST .../trees", openapi_examples=_only(_TREE_ID))]
 CategoryName = Annotated[str, Path(description="A column in `categories`", openapi_examples=_only("well"))]
 JobId = Annotated[str, Path(description="From POST .../jobs")]
+
+
+ARROW_CONTENT = {
+    "schema": {
+        "type": "string",
+        "format": "binary",
+        "description": "An Arrow IPC stream with a row for each item, result, new row or group, and a"
+        " column for each of their fields. The others are JSON, under the schema's metadata key `srgrad`.",
+    }
+}

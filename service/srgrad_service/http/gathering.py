@@ -3,12 +3,15 @@
 import asyncio
 from typing import Any, TypeAlias
 
+from srgrad_engine.backends.cost import reading_seconds
 from srgrad_engine.deadline import Deadline
 from srgrad_service.http.queues import run_if_tiny
 from srgrad_service.operations.evaluate import evaluate
-from srgrad_service.service import Service
+from srgrad_service.service import Service, Writer
 from srgrad_service.wire.decoding import encode
+from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.requests import EvaluateBatch, EvaluateRequest
+from srgrad_service.wire.results import Results
 
 # A request's item, the size of its body, and where its reply goes.
 _Waiting: TypeAlias = tuple[dict[str, Any], int, asyncio.Future[bytes | None]]
@@ -55,9 +58,9 @@ class Gatherer:
         """None if the batch is too long for the event loop, or fails: each then meets its own error."""
         deadline = Deadline(self._service.settings.timeout)
         try:
-            results = run_if_tiny(
-                self._service.accept(dataset, evaluate, batch, size, deadline, lambda reply: reply["results"])
-            )
+            items, writer = ItemColumns.of_request(batch), Writer(Results.objects)
+            stage = self._service.accept(dataset, evaluate, batch, items, deadline, writer)
+            results = run_if_tiny(stage._replace(seconds=stage.seconds + reading_seconds(len(items), size)))
         except Exception:
             return None
         return results if isinstance(results, list) else None

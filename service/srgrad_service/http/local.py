@@ -16,9 +16,10 @@ from urllib.parse import unquote
 from starlette.datastructures import Headers
 from starlette.types import Message
 
-from srgrad._transport import NotSent, Reply
+from srgrad._transport import Formats, NotSent, Reply
+from srgrad_service.hardware.kernels import prepare_kernels
 from srgrad_service.http.unix import UnixTransport, serve_on_socket
-from srgrad_service.settings import Settings, require_supported_system
+from srgrad_service.settings import Settings
 
 _PART = 1 << 20
 
@@ -31,12 +32,8 @@ class LocalTransport:
     """
 
     def __init__(self, data_dir: str | os.PathLike[str] | None) -> None:
-        require_supported_system()
-        # Importing this needs a supported system.
-        from srgrad_engine.native.warming import warm_kernels
-
-        warm_kernels()
-        # Importing these loads the kernels.
+        prepare_kernels()
+        # Importing these needs a supported system.
         from srgrad_service.http.app import create_app
         from srgrad_service.service import Service
 
@@ -50,7 +47,7 @@ class LocalTransport:
                 Settings().model_copy(update={"data_dir": folder, "workers": 1, "host": "127.0.0.1", **alone})
             )
             held.callback(service.close)
-            self._app = create_app(service)
+            self._app = create_app(service, described=False)
             self._loop = asyncio.new_event_loop()
             threading.Thread(target=_serve, args=[self._loop], name="srgrad-local", daemon=True).start()
             held.callback(self._loop.call_soon_threadsafe, self._loop.stop)
@@ -63,19 +60,21 @@ class LocalTransport:
     def __deepcopy__(self, _: object) -> Self:
         return self
 
-    def exchange(self, method: str, target: str, body: bytes | IO[bytes], once: bool) -> Reply:
+    def exchange(
+        self, method: str, target: str, body: bytes | IO[bytes], once: bool, formats: Formats
+    ) -> Reply:
         if self._owner != os.getpid():
-            return UnixTransport(self._socket).exchange(method, target, body, once)
+            return UnixTransport(self._socket).exchange(method, target, body, once, formats)
         if not self._closing.alive:
             raise OSError("the local client has been closed")
-        answer = asyncio.run_coroutine_threadsafe(self._call(method, target, body), self._loop)
+        answer = asyncio.run_coroutine_threadsafe(self._call(method, target, body, formats), self._loop)
         try:
             return answer.result()
         finally:
             # After Ctrl-C this stops the work.
             answer.cancel()
 
-    async def _call(self, method: str, target: str, body: bytes | IO[bytes]) -> Reply:
+    async def _call(self, method: str, target: str, body: bytes | IO[bytes], formats: Formats) -> Reply:
         file = io.BytesIO(body) if isinstance(body, bytes) else body
         length, sent = file.seek(0, 2) - file.seek(0), False
         messages: list[Message] = []
@@ -93,7 +92,11 @@ class LocalTransport:
 
         path, _, query = target.partition("?")
         scope = {"type": "http", "method": method, "path": unquote(path), "query_string": query.encode()}
-        await self._app(scope | {"headers": [(b"content-length", b"%d" % length)]}, receive, send)
+        headers = [
+            (b"content-length", b"%d" % length),
+            *((name.lower().encode(), kind) for name, kind in formats),
+        ]
+        await self._app(scope | {"headers": headers}, receive, send)
         start, *parts = messages
         return Reply(start["status"], Headers(raw=start["headers"]), b"".join(part["body"] for part in parts))
 
@@ -108,15 +111,17 @@ class _Copy(UnixTransport):
         super().__init__(socket)
         self._data_dir = data_dir
 
-    def exchange(self, method: str, target: str, body: bytes | IO[bytes], once: bool) -> Reply:
+    def exchange(
+        self, method: str, target: str, body: bytes | IO[bytes], once: bool, formats: Formats
+    ) -> Reply:
         try:
-            return super().exchange(method, target, body, once)
+            return super().exchange(method, target, body, once, formats)
         except NotSent:
             if not self._data_dir:
                 raise
         with _reopening:
             reopened = _reopened(self._data_dir)
-        return reopened.exchange(method, target, body, once)
+        return reopened.exchange(method, target, body, once, formats)
 
 
 # A process pool unpickles a dataset for every task. The copies in one process share a service.

@@ -18,6 +18,10 @@ from srgrad_service.operations.context import A_WAIT, Prepared
 from srgrad_service.operations.groups import read_category
 from srgrad_service.operations.trees import read_tree
 from srgrad_service.service import Service
+from srgrad_service.wire.arrow import MEDIA_TYPE
+from srgrad_service.wire.arrow.writing import encode_objects
+from srgrad_service.wire.codecs import is_arrow
+from srgrad_service.wire.decoding import parsed
 from srgrad_service.wire.replies import (
     CategoryReply,
     DatasetPage,
@@ -134,10 +138,19 @@ def add_job_routes(app: FastAPI, service: Service, queues: Queues) -> None:
     async def read_job(job: JobId) -> JobReply:
         return await queues.light.run(partial(jobs.status, job))
 
-    @app.get("/v1/jobs/{job}/results", summary="A page of results", response_model=JobResults, tags=["jobs"])
-    async def job_results(job: JobId, page: Annotated[Paging, Query()]) -> Response:
+    @app.get(
+        "/v1/jobs/{job}/results",
+        summary="A page of results",
+        response_model=JobResults,
+        responses={200: {"content": {MEDIA_TYPE: examples.ARROW_CONTENT}}},
+        tags=["jobs"],
+    )
+    async def job_results(request: Request, job: JobId, page: Annotated[Paging, Query()]) -> Response:
         reply = await queues.light.run(partial(jobs.results, job, page.offset, page.limit))
-        return Response(reply, media_type=_JSON)
+        if not is_arrow(request.headers.get("accept", "").encode("latin-1")):
+            return Response(reply, media_type=_JSON)
+        stream = await queues.light.run(lambda: encode_objects(JobResults, parsed(reply)["results"]))
+        return Response(stream, media_type=MEDIA_TYPE)
 
     @app.delete(
         "/v1/jobs/{job}", summary="Cancel a job; its finished results stay unless it is purged", tags=["jobs"]

@@ -69,8 +69,6 @@ def serve(flags: Mapping[str, object]) -> None:
     )
     # Kernels have their own threads, and LAPACK's would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Arrow's own allocator reserves a gigabyte at once, and keeps what an upload has used.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     settings = Settings()
     logging.config.dictConfig(_logging(settings.log_level))
     _require_a_key_beyond_loopback(settings)
@@ -80,6 +78,7 @@ def serve(flags: Mapping[str, object]) -> None:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = run_dir
         run_workers(
             settings.workers,
+            supervised=bool(settings.gpu),
             host=settings.host,
             port=settings.port,
             lifespan="on",

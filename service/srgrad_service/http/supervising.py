@@ -23,10 +23,10 @@ class _Supervisor(Multiprocess):
         super().keep_subprocess_alive()
 
 
-def run_workers(workers: int, **options: Any) -> None:
-    """The options are uvicorn's. A single worker runs in this process."""
+def run_workers(workers: int, supervised: bool, **options: Any) -> None:
+    """The options are uvicorn's. A single worker runs in this process, unless it must be `supervised`."""
     options["http"] = Connection
-    if workers == 1:
+    if workers == 1 and not supervised:
         uvicorn.run(_APP, factory=True, workers=1, **options)
         return
     config = uvicorn.Config(

@@ -15,7 +15,7 @@ from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
-from srgrad._transport import NotSent, Reply, converse
+from srgrad._transport import Formats, NotSent, Reply, converse
 
 _BACKLOG = 1024
 _listeners: WeakSet[socket.socket] = WeakSet()
@@ -76,7 +76,9 @@ class UnixTransport:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def exchange(self, method: str, target: str, body: bytes | IO[bytes], once: bool) -> Reply:
+    def exchange(
+        self, method: str, target: str, body: bytes | IO[bytes], once: bool, formats: Formats
+    ) -> Reply:
         with closing(HTTPConnection("localhost")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
             try:
@@ -86,7 +88,7 @@ class UnixTransport:
                     "cannot reach the local client that this one is a copy of, which must still be open:"
                     f" {error.strerror or error}"
                 ) from error
-            return converse(connection, method, target, body, {"Connection": "close"})
+            return converse(connection, method, target, body, {"Connection": "close", **dict(formats)})
 
     def close(self) -> None:
         """It holds nothing open."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from starlette.types import ASGIApp
 
+from srgrad_service.hardware.kernels import prepare_kernels
 from srgrad_service.http.app import create_app
 from srgrad_service.service import Service
 from srgrad_service.settings import Settings
@@ -18,6 +19,7 @@ from srgrad_service.settings import Settings
 def start() -> ASGIApp:
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_follow, args=[parent], name="srgrad-orphan-watch", daemon=True).start()
+    prepare_kernels()
     app = create_app(Service(Settings(), Path(os.environ["PROMETHEUS_MULTIPROC_DIR"])))
     # The event loop waits this long for the GIL each time that a thread is parsing a batch.
     sys.setswitchinterval(0.0005)

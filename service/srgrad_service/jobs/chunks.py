@@ -1,7 +1,7 @@
 """Cutting a job into chunks, and running one. A chunk is a batch that needs no store."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,18 +14,18 @@ from srgrad_service.datasets.backends import Backends
 from srgrad_service.jobs.store import JobStore
 from srgrad_service.models.parser import Parser
 from srgrad_service.models.trees import restored, stored_form
-from srgrad_service.operations.context import A_WAIT, Context, Prepared, failure
+from srgrad_service.operations.context import A_WAIT, Context, Operation, Prepared
 from srgrad_service.operations.evaluate import evaluate
 from srgrad_service.operations.fit import fit
-from srgrad_service.operations.items import named_trees
-from srgrad_service.operations.parts import names_of
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
 from srgrad_service.wire.decoding import encode, reading_json, validated
+from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import JobReply
 from srgrad_service.wire.requests import CustomLoss, EvaluateBatch, FitBatch, JobRequest
+from srgrad_service.wire.results import Results, failures
 
-_KINDS: dict[str, tuple[type[EvaluateBatch | FitBatch], Callable[[Context, Any], Prepared]]] = {
+_KINDS: dict[str, tuple[type[EvaluateBatch | FitBatch], Operation]] = {
     "evaluate": (EvaluateBatch, evaluate),
     "fit": (FitBatch, fit),
 }
@@ -41,10 +41,11 @@ _SECONDS_TO_STORE_AN_ITEM = 1e-5
 
 def _batch(context: Context, kind: str, options: dict[str, Any], items: list[Any]) -> Prepared:
     model, operation = _KINDS[kind]
-    return operation(context, validated(model, options | {"items": items}))
+    request = validated(model, options | {"items": items})
+    return operation(context, request, ItemColumns.of_request(request))
 
 
-def submit_job(jobs: JobStore, context: Context, request: JobRequest) -> Prepared:
+def submit_job(jobs: JobStore, context: Context, request: JobRequest, _: ItemColumns) -> Prepared:
     options = request.model_dump(exclude_unset=True, exclude={"kind", "items"})
     options["loss"] = options.get("loss") or default_loss(context.dataset.columns)
     total = len(request.items)
@@ -72,15 +73,26 @@ def _names_of_the_loss(request: JobRequest) -> dict[str, list[str]]:
     """For a batch without items: the parameters that a custom loss takes from any of the job's."""
     if not isinstance(request.loss, CustomLoss):
         return {}
-    declared = set(request.parameters or ()).union(*(names_of(request, item) for item in request.items))
+    declared = set(request.parameters or ()).union(*map(_declared_names, request.items))
     names = sorted(declared.intersection(IDENTIFIER.findall(str(request.loss.expression))))
     return {"parameters": names} if names else {}
+
+
+def _declared_names(item: object) -> list[str]:
+    """The names that an item, which has not been checked, gives its parameters."""
+    names = (item.get("parameters") or item.get("theta")) if type(item) is dict else None
+    return [name for name in names if type(name) is str] if isinstance(names, list | dict) else []
+
+
+def _named_trees(items: Sequence[Any]) -> list[str]:
+    """The ids in items that have not been checked."""
+    return [id for item in items if type(item) is dict and type(id := item.get("tree")) is str]
 
 
 def _stored_trees(context: Context, items: list[Any]) -> dict[str, bytes]:
     """A job keeps the trees that its items name, which might otherwise expire before their turn."""
     trees, size, most = {}, 0, context.settings.max_reply_bytes
-    for id in dict.fromkeys(named_trees(items)):
+    for id in dict.fromkeys(_named_trees(items)):
         context.deadline.check()
         if isinstance(tree := context.find_trees([id])[0], Tree):
             trees[id] = stored_form(tree)
@@ -94,7 +106,7 @@ def _chunks(context: Context, items: list[Any], size: int, trees: Mapping[str, b
     for start in range(0, len(items), size):
         context.deadline.check()
         chunk = items[start : start + size]
-        ids = dict.fromkeys(trees.keys() & named_trees(chunk))
+        ids = dict.fromkeys(trees.keys() & _named_trees(chunk))
         with reading_json():
             text = json.dumps({"items": chunk, "trees": ids}, separators=(",", ":"))
         yield text.encode()
@@ -114,7 +126,7 @@ class Chunk:
         options, content = json.loads(self.options), json.loads(self.content)
         items, stored = content["items"], self.trees or content["trees"]
         trees = {
-            id: restored(self.dataset, parser.limits, id, stored.get(id)) for id in set(named_trees(items))
+            id: restored(self.dataset, parser.limits, id, stored.get(id)) for id in set(_named_trees(items))
         }
 
         def find_trees(ids: Sequence[str]) -> list[Tree | Refusal]:
@@ -124,14 +136,14 @@ class Chunk:
             context = Context(
                 settings, parser, backends, find_trees, self.dataset, None, deadline, placed=True
             )
-            results: list[Any] = _batch(context, self.kind, options, items).run()["results"]
+            results: list[Any] = _batch(context, self.kind, options, items).run().objects()
             return results
 
         def run_alone(item: Any) -> Any:
             try:
                 return run([item], cancellation.within(options["timeout"]))[0]
             except DeadlineExceeded as late:
-                return failure(late)
+                return Results([failures({0: late})]).objects()[0]
 
         results = [run_alone(item) for item in items] if options.get("timeout") else run(items, cancellation)
         cancellation.check()

@@ -143,6 +143,7 @@ class JobRunner:
 
     @contextmanager
     def _ending_if_hopeless(self, job: JobRecord) -> Iterator[None]:
+        """Fail the job if the block finds its dataset or worker gone, or the store full for too long."""
         try:
             yield
         except (DatasetNotFound, WorkerLost) as cause:
@@ -152,7 +153,7 @@ class JobRunner:
                 self._jobs.end(job.id, "failed", describe(full))
 
     def _room(self, pool: ChunkPool, job: JobRecord) -> int:
-        """A job that has nothing under way here does not wait for other jobs' long chunks."""
+        """How many more chunks a job may start. One with none running does not wait for others' long ones."""
         running, capacity = [each for each in self._running if each.pool is pool], pool.capacity()
         brief = [each for each in running if time.monotonic() - each.started < LONG_CHUNK_SECONDS]
         has_none = all(each.job.id != job.id for each in running)
@@ -160,6 +161,7 @@ class JobRunner:
         return max(capacity - len(running), beyond)
 
     def _collect(self, running: _RunningChunk) -> None:
+        """Store a finished chunk's results, or put it back after an outage, or else fail its job."""
         job = running.job
         error = Overloaded("the chunk was lost") if running.future.cancelled() else running.future.exception()
         if error is None:
@@ -181,6 +183,7 @@ class JobRunner:
             )
 
     def _launch(self, job: JobRecord) -> None:
+        """Lease and start as many of a job's chunks as there is room for, and end the job if all are done."""
         dataset = self._catalog.fetch(job.dataset)
         pool = self._cluster if self._cluster and not dataset.shards and not job.gpu else self._local
         if job.id not in self._untried:

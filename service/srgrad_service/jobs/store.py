@@ -185,7 +185,7 @@ class JobStore:
         return reply
 
     def results(self, job: str, offset: int, limit: int) -> bytes:
-        """The reply's body: in the order of the items, up to the first that is not finished."""
+        """Write a page of results as a reply's body: in the items' order, up to the first unfinished."""
         record, _ = self._read(job)
         size, most = record.chunk_size, self._settings.max_reply_bytes
         results: list[bytes] = []
@@ -226,12 +226,12 @@ class JobStore:
         self._forget_if_purged(job)
 
     def _forget_if_purged(self, job: str) -> None:
-        """After a write, which may have come too late for the purge to remove."""
+        """Erase what a write has left of a job that was purged too early to remove it."""
         if not self._store.has(_JOBS, job):
             self._erase(job)
 
     def unfinished(self) -> list[JobRecord]:
-        """Oldest first."""
+        """List the jobs that have not ended, oldest first."""
         ids = self._store.keys(_QUEUE)
         stored = zip(self._store.get(_JOBS, ids), self._store.get(_ENDS, ids), strict=True)
         return sorted(
@@ -242,7 +242,7 @@ class JobStore:
         return set(map(int, self._store.keys(_results(job.id))))
 
     def begin(self, job: JobRecord, chunk: int) -> Begun | None:
-        """None if the chunk is finished or the job has ended."""
+        """Mark an attempt at a chunk, and load what it needs. None if it is finished or the job has ended."""
         options, content = self._store.get(_items(job.id), [_OPTIONS, str(chunk)])
         if options is None or content is None or self._store.has(_results(job.id), str(chunk)):
             return None
@@ -260,7 +260,7 @@ class JobStore:
         )
 
     def put_back(self, job: JobRecord, attempt: str) -> None:
-        """The chunk is not finished, but its process lives."""
+        """Withdraw the attempt at an unfinished chunk whose process lives, so that it does not count."""
         self._store.remove(_items(job.id), attempt)
 
     def record(self, job: JobRecord, chunk: int, results: bytes) -> None:
@@ -268,6 +268,7 @@ class JobStore:
         self._forget_if_purged(job.id)
 
     def sweep(self) -> None:
+        """Erase the jobs that have expired, and those whose writer died before it queued them."""
         ids = self._store.keys(_JOBS)
         queued = set(self._store.keys(_QUEUE))
         now = time.time()

@@ -1,9 +1,9 @@
 """What every operation is given, and what it gives back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from srgrad_engine.api import Work
 from srgrad_engine.compiler.tree import Tree
@@ -15,13 +15,14 @@ from srgrad_service.datasets.backends import Backends
 from srgrad_service.models.parser import Parser, Setting
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
-from srgrad_service.wire.errors import describe
-from srgrad_service.wire.replies import Failure
+from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.requests import Device, EvaluateOptions, LossName, LossOptions
+from srgrad_service.wire.results import Columns, Results, failures, objects_of
 
 Result = TypeVar("Result")
 
-_BYTES_A_NUMBER = 25
+# What a number of a reply takes in the body, and what Arrow spares of the memory that JSON takes for it.
+_JSON_BYTES, _ARROW_BYTES, _SPARED_BY_ARROW = 25, 9, 48
 # Stands for a wait of unknown length. It is more than the event loop is allowed, so nothing waits there.
 A_WAIT = 0.004
 
@@ -39,17 +40,13 @@ class Prepared(NamedTuple):
     remote: bool = False
 
 
-def failure(refusal: Refusal) -> Failure:
-    return Failure(status="error", error=describe(refusal))
-
-
 @dataclass(slots=True)
 class Context:
     """One request's dataset and deadline, and the parts of its process that it may use.
 
     `table` is the dataset's, if that is mapped already. `rows_evaluated` counts a row once for each pass.
     A request for the GPU has the set of the trees that it has `declined`. One that is `placed` runs where
-    it may take its time over programs.
+    it may take its time over programs. `in_arrow` says how the reply will be written.
     """
 
     settings: Settings
@@ -60,6 +57,7 @@ class Context:
     table: Table | None
     deadline: Deadline
     placed: bool
+    in_arrow: bool = False
     rows_evaluated: int = 0
     numbers: int = 0
     declined: set[bytes] | None = None
@@ -91,7 +89,7 @@ class Context:
     def require_room(self, numbers: int, way_out: str) -> None:
         """For so many numbers in the reply, beside those of the request's earlier parts."""
         self.numbers = numbers = self.numbers + numbers
-        size, most = numbers * _BYTES_A_NUMBER, self.settings.max_reply_bytes
+        size, most = numbers * (_ARROW_BYTES if self.in_arrow else _JSON_BYTES), self.settings.max_reply_bytes
         if size > most:
             raise TooLarge(
                 f"the reply would hold {numbers:,} numbers, about {size:,} bytes,"
@@ -99,13 +97,21 @@ class Context:
             )
 
     def prepared(
-        self, work: Work[Result], replies: Callable[[Result], Iterable[Any]], batched: bool, way_out: str
+        self,
+        work: Work[Result],
+        fields: Callable[[Sequence[int], Result], Columns],
+        batched: bool,
+        way_out: str,
     ) -> Prepared:
-        """`replies` writes a wave's results, item by item. `way_out` is the advice if they are too large."""
+        """The stage that runs some work, and gives its `Results` or, unless it is `batched`, its one result.
+
+        `fields` names the columns of a wave's results. `way_out` is the advice if they are too large.
+        """
         self.require_room(work.numbers, way_out)
-        if work.memory > self.settings.work_bytes:
+        memory = work.memory - _SPARED_BY_ARROW * work.numbers * self.in_arrow
+        if memory > self.settings.work_bytes:
             raise TooLarge(
-                f"the work would take about {work.memory:,} bytes of memory, and may take"
+                f"the work would take about {memory:,} bytes of memory, and may take"
                 f" {self.settings.work_bytes:,}; choose a range or a sample with `rows`, or ask for less"
             )
         if work.refusals and not batched:
@@ -119,25 +125,21 @@ class Context:
                 if table
                 else self.backends.open(self.dataset, self.deadline, self.declined)
             )
-            places: list[int] = []
-            results: list[Any] = []
-            for some, found in work.run(backend):
-                places += some
-                results += replies(found)
+            parts = [(places, fields(places, found)) for places, found in work.run(backend) if places]
             self.rows_evaluated += work.rows
-            if not batched:
-                if work.refusals:
-                    raise work.refusals.pop(0)
-                return results[0]
+            if batched:
+                return Results([*parts, failures(work.refusals)] if work.refusals else parts)
             if work.refusals:
-                by_place = dict(zip(places, results, strict=True))
-                by_place |= {place: failure(refusal) for place, refusal in work.refusals.items()}
-                results = [by_place[place] for place in range(len(by_place))]
-            return {"results": results}
+                raise work.refusals.pop(0)
+            return objects_of(parts[0][1])[0]
 
         opening = (
             0
             if table
             else A_WAIT + (0 if self.table else self.backends.columns.opening_seconds(self.dataset))
         )
-        return Prepared(work.seconds + opening, run, work.memory, self.remote)
+        return Prepared(work.seconds + opening, run, memory, self.remote)
+
+
+# Checks a request with its items, and gives the stage that answers it.
+Operation: TypeAlias = Callable[[Context, Any, ItemColumns], Prepared]

@@ -1,20 +1,20 @@
 """/evaluate and /evaluate/batch."""
 
-from collections.abc import Callable, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Sequence
 
 from srgrad_engine import api
 from srgrad_engine.compiler.tree import Tree
-from srgrad_engine.data.schema import Schema
 from srgrad_engine.evaluation.explain import Cause
 from srgrad_engine.parsing.printing import to_text
+from srgrad_engine.theta import scale_entries, without_scale
 from srgrad_service.operations.context import Context, Prepared
-from srgrad_service.operations.items import items_of, unchecked_items
-from srgrad_service.operations.names import declared_names, entry_names, has_names
+from srgrad_service.operations.items import items_of
+from srgrad_service.operations.names import layouts_of, names_of
 from srgrad_service.operations.parts import by_names
 from srgrad_service.wire import replies as wire
+from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.requests import Batch, EvaluateOptions
+from srgrad_service.wire.results import Coded, Columns, Sparse
 
 # By whether a result is finite.
 STATUSES = "non_finite", "ok"
@@ -22,77 +22,48 @@ FEWER_ITEMS = "send fewer items"
 
 
 @by_names
-def evaluate(context: Context, request: EvaluateOptions) -> Prepared:
-    return evaluate_noting(context, request)
+def evaluate(context: Context, request: EvaluateOptions, items: ItemColumns) -> Prepared:
+    def fields(places: Sequence[int], found: api.Evaluated) -> Columns:
+        columns = evaluation_columns(context, request, found)
+        named = (
+            request.parameters
+            or context.dataset.label_counts
+            or any(item.parameters for item in items.whole.values())
+        )
+        if request.gradient and named:
+            layouts = layouts_of(request, items, places, found.trees, found.thetas)
+            names = names_of(context, layouts, with_scale=False).values
+            wanted = [bool(layout.names or layout.spread) for layout in layouts.values]
+            columns["names"] = Sparse(
+                {at: names[code] for at, code in enumerate(layouts.codes.tolist()) if wanted[code]}
+            )
+        return columns | device_column(context, found.trees)
 
-
-def evaluate_noting(
-    context: Context, request: EvaluateOptions, note: Callable[[api.Work[api.Evaluated]], None] | None = None
-) -> Prepared:
-    """`note` is shown the work, which it may keep for a repeat."""
     context.choose_device(request)
     loss = context.loss(request)
-    work = api.evaluations(
-        items_of(context, request, loss),
-        loss,
-        request.gradient,
-        request.explain,
-        request.scale,
-        request.precision == "float32",
-    )
-    if note:
-        note(work)
-    return prepared_evaluations(work, context, request)
+    options = request.gradient, request.explain, request.scale, request.precision == "float32"
+    work = api.evaluations(items_of(context, request, items, loss), loss, *options)
+    return context.prepared(work, fields, isinstance(request, Batch), FEWER_ITEMS)
 
 
-def prepared_evaluations(
-    work: api.Work[api.Evaluated], context: Context, request: EvaluateOptions
-) -> Prepared:
-    def written(found: api.Evaluated) -> list[dict[str, Any]]:
-        replies = evaluation_replies(found, request, context.dataset.columns)
-        if request.gradient and has_names(request, found.trees):
-            items = unchecked_items(request)
-            for reply, tree, place in zip(replies, found.trees, found.places, strict=True):
-                if (given := declared_names(request, items[place])) or tree.spread:
-                    reply["names"] = entry_names(context, tree, len(reply["gradient"]), given)
-        return with_devices(context, replies, found.trees)
-
-    return context.prepared(work, written, isinstance(request, Batch), FEWER_ITEMS)
-
-
-def evaluation_replies(
-    found: api.Evaluated, request: EvaluateOptions, schema: Schema
-) -> list[dict[str, Any]]:
-    results, finite = found.evaluations
-    numbers = results.values.tolist()
-    written: list[dict[str, Any]]
+def evaluation_columns(context: Context, request: EvaluateOptions, found: api.Evaluated) -> Columns:
+    columns: Columns = {"status": Coded(found.evaluations.finite, STATUSES), "loss": found.evaluations.losses}
     if request.gradient:
-        written = [
-            {"status": "ok", "loss": numbers[end - 1], "gradient": numbers[begin : end - 1]}
-            for begin, end in pairwise(results.offsets.tolist())
-        ]
-    else:
-        written = [{"status": "ok", "loss": loss} for loss in numbers]
-    for item in (~finite).nonzero()[0].tolist():
-        written[item]["status"] = STATUSES[False]
+        gradients = found.evaluations.numbers.shortened(1)
+        columns["gradient"] = without_scale(gradients) if request.scale else gradients
     if request.scale:
-        for reply, theta in zip(written, found.thetas.lists(), strict=True):
-            reply["scale"] = theta[-2:]
-            del reply.get("gradient", [])[-2:]
-    if found.causes:
-        add_causes(written, found.causes, schema)
-    return written
+        columns["scale"] = found.thetas.values[scale_entries(found.thetas)]
+    return columns | cause_column(context, found.causes)
 
 
-def with_devices(
-    context: Context, written: list[dict[str, Any]], trees: Sequence[Tree]
-) -> list[dict[str, Any]]:
-    """Where the GPU was asked for, each reply says where it ran."""
-    for reply, tree in zip(written, trees, strict=True) if context.declined is not None else ():
-        reply["device"] = context.device_of(tree)
-    return written
+def device_column(context: Context, trees: Sequence[Tree]) -> Columns:
+    """Where the GPU was asked for, each result says where it ran."""
+    return {} if context.declined is None else {"device": list(map(context.device_of, trees))}
 
 
-def add_causes(written: list[dict[str, Any]], causes: dict[int, Cause], schema: Schema) -> None:
-    for item, (row, subtree, of) in causes.items():
-        written[item]["cause"] = wire.Cause(row=row, expression=to_text(subtree, schema), of=of)
+def cause_column(context: Context, causes: dict[int, Cause]) -> Columns:
+    written = {
+        item: wire.Cause(row=row, expression=to_text(subtree, context.dataset.columns), of=of)
+        for item, (row, subtree, of) in causes.items()
+    }
+    return {"cause": Sparse(written)} if written else {}

@@ -1,20 +1,25 @@
 """/fit and /fit/batch."""
 
-import math
-from typing import Any, get_args
+from collections.abc import Sequence
+from typing import get_args
+
+import numpy as np
 
 from srgrad_engine import api
 from srgrad_engine.optimizers.states import Settings
 from srgrad_engine.parsing.printing import to_text
+from srgrad_engine.theta import scale_entries, without_scale
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
-from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES, evaluation_replies, with_devices
+from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES, device_column, evaluation_columns
 from srgrad_service.operations.items import items_of
-from srgrad_service.operations.names import names_by_item
+from srgrad_service.operations.names import layouts_of, names_of
 from srgrad_service.operations.parts import by_names
-from srgrad_service.operations.report import report_replies
+from srgrad_service.operations.report import report_columns
 from srgrad_service.operations.warnings import warnings_by_item
+from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import Stop
 from srgrad_service.wire.requests import CONFIDENCE, Batch, FitOptions
+from srgrad_service.wire.results import Coded, Columns, Sparse
 
 STOPS = get_args(Stop)
 
@@ -42,59 +47,42 @@ def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
 
 
 @by_names
-def fit(context: Context, request: FitOptions) -> Prepared:
-    def written(found: api.FitResults) -> list[dict[str, Any]]:
-        context.rows_evaluated += int(found.population.row_counts @ (found.fitted.evaluations - 1))
-        names = names_by_item(
-            context, request, found.population.trees, found.population.thetas.lengths, found.places
-        )
-        return with_devices(context, fit_replies(context, request, found, names), found.population.trees)
+def fit(context: Context, request: FitOptions, items: ItemColumns) -> Prepared:
+    def fields(places: Sequence[int], found: api.FitResults) -> Columns:
+        trees, thetas = found.population.trees, found.population.thetas
+        columns = fit_columns(context, request, found, layouts_of(request, items, places, trees, thetas))
+        return columns | device_column(context, trees)
 
     loss = context.loss(request)
-    work = api.fits(items_of(context, request, loss), loss, fit_options(context, request))
-    prepared = context.prepared(work, written, isinstance(request, Batch), FEWER_ITEMS)
+    work = api.fits(items_of(context, request, items, loss), loss, fit_options(context, request))
+    prepared = context.prepared(work, fields, isinstance(request, Batch), FEWER_ITEMS)
     # A fit's length is not known beforehand, so none runs on the event loop.
     return prepared._replace(seconds=max(prepared.seconds, A_WAIT))
 
 
-def fit_replies(
-    context: Context, request: FitOptions, found: api.FitResults, names: list[list[str]]
-) -> list[dict[str, Any]]:
-    fitted = found.fitted
-    population = found.population
-    schema = context.dataset.columns
-    columns = fitted.losses, fitted.iterations, fitted.evaluations, fitted.stops
-    replies: list[dict[str, Any]] = [
-        {
-            "status": STATUSES[math.isfinite(loss)],
-            "theta": theta,
-            "names": own,
-            "loss": loss,
-            "iterations": iterations,
-            "evaluations": evaluations,
-            "stop": STOPS[stop],
-        }
-        for theta, own, loss, iterations, evaluations, stop in zip(
-            fitted.thetas.lists(), names, *(column.tolist() for column in columns), strict=True
-        )
-    ]
+def fit_columns(context: Context, request: FitOptions, found: api.FitResults, layouts: Coded) -> Columns:
+    """The fields of some fits. Their passes over the rows are counted in the context."""
+    fitted, population, names = found.fitted, found.population, names_of(context, layouts)
+    context.rows_evaluated += int(population.row_counts @ (fitted.evaluations - 1))
+    columns: Columns = {
+        "status": Coded(np.isfinite(fitted.losses), STATUSES),
+        "theta": without_scale(fitted.thetas) if request.scale else fitted.thetas,
+        "names": names_of(context, layouts, with_scale=False) if request.scale else names,
+        "loss": fitted.losses,
+        "iterations": fitted.iterations,
+        "evaluations": fitted.evaluations,
+        "stop": Coded(fitted.stops, STOPS),
+        "validation_loss": Sparse(found.validation_losses),
+        "warnings": Sparse(warnings_by_item(fitted.warnings, names)),
+    }
+    if request.scale:
+        columns["scale"] = fitted.thetas.values[scale_entries(fitted.thetas)]
     if found.evaluated:
-        for reply, more in zip(replies, evaluation_replies(found.evaluated, request, schema), strict=True):
-            reply.update(more)
-    for item, loss in found.validation_losses.items():
-        replies[item]["validation_loss"] = loss
+        columns |= evaluation_columns(context, request, found.evaluated)
     if request.formula:
         written = population.as_written()[0].thetas if population.labelled else fitted.thetas
-        for reply, tree, theta in zip(replies, population.trees, written.lists(), strict=True):
-            reply["formula"] = to_text(tree.tape, schema, theta)
-    if request.scale:
-        for reply in replies:
-            reply["scale"] = reply["theta"][-2:]
-            del reply["theta"][-2:]
-            reply["names"] = reply["names"][:-2]
-    for item, warnings in warnings_by_item(fitted.warnings, names).items():
-        replies[item]["warnings"] = warnings
+        pairs = zip(population.trees, written.lists(), strict=True)
+        columns["formula"] = [to_text(tree.tape, context.dataset.columns, theta) for tree, theta in pairs]
     if found.reports:
-        for reply, report in zip(replies, report_replies(population, found.reports, names), strict=True):
-            reply["report"] = report
-    return replies
+        columns["report"] = report_columns(population, found.reports, names)
+    return columns

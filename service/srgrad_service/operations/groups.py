@@ -1,21 +1,25 @@
 """/fit/groups and /categories. Columns stay NumPy's until the reply is written."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from srgrad_engine import api
 from srgrad_engine.backends.cost import cell_seconds
 from srgrad_engine.errors import InvalidRequest, quoted
+from srgrad_engine.theta import Layout
 from srgrad_service.datasets.labels import category_of
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
-from srgrad_service.operations.fit import STOPS, fit_options, fit_replies
+from srgrad_service.operations.fit import STOPS, fit_columns, fit_options
 from srgrad_service.operations.items import items_of
-from srgrad_service.operations.names import SCALE, entry_names
-from srgrad_service.operations.warnings import lack_of_fit, warnings_by_item
+from srgrad_service.operations.names import entry_names
+from srgrad_service.operations.warnings import lack_of_fit
+from srgrad_service.wire.arrow.reading import starts_of_groups
 from srgrad_service.wire.errors import CategoryNotFound, describe
+from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import CategoryReply
 from srgrad_service.wire.requests import GroupsRequest, LabelRange
+from srgrad_service.wire.results import Coded, Columns, Sparse, objects_of
 
 _STATUSES = np.array(["non_finite", "ok", "too_small", "error"], object)
 _TOO_SMALL, _ERROR = 2, 3
@@ -46,7 +50,11 @@ def read_category(context: Context, name: str) -> Prepared:
     return Prepared(A_WAIT + cell_seconds(0, dataset.rows, 0), run, remote=context.remote)
 
 
-def fit_groups(context: Context, request: GroupsRequest) -> Prepared:
+def fit_groups(context: Context, request: GroupsRequest, items: ItemColumns) -> Prepared:
+    if items.rows is not None:
+        if request.thetas is not None:
+            raise InvalidRequest("give `thetas` as a field or as an Arrow table, and not both")
+        request.thetas = cast(Any, starts_of_groups(items.rows))
     loss = context.loss(request)
     category = category_of(context.dataset, request.by, "by")
     count = context.dataset.label_counts[category]
@@ -55,11 +63,13 @@ def fit_groups(context: Context, request: GroupsRequest) -> Prepared:
     if not places or places.stop > count:
         raise InvalidRequest(f"groups: choose some of the {count:,} labels, from 0 to {count:,}")
     grouping = api.Grouping(category, places, request.thetas, request.standard_errors)
-    work = api.group_fits(items_of(context, request, loss), loss, fit_options(context, request), grouping)
+    work = api.group_fits(
+        items_of(context, request, items, loss), loss, fit_options(context, request), grouping
+    )
 
-    def written(found: api.GroupFits) -> list[dict[str, Any]]:
+    def written(_: object, found: api.GroupFits) -> Columns:
         labels = context.backends.labels.of(context.dataset, category).ordered[places.start : places.stop]
-        return [_columns(context, request, found, list(labels))]
+        return {name: [field] for name, field in _columns(context, request, found, list(labels)).items()}
 
     prepared = context.prepared(work, written, False, "ask for some of the labels with `groups`")
     return prepared._replace(seconds=max(prepared.seconds, A_WAIT))
@@ -68,8 +78,8 @@ def fit_groups(context: Context, request: GroupsRequest) -> Prepared:
 def _columns(
     context: Context, request: GroupsRequest, found: api.GroupFits, labels: list[Any]
 ) -> dict[str, Any]:
-    count, size = len(labels), found.size - 2 * request.scale
-    names = entry_names(context, found.tree, size, request.parameters or ())
+    layout = Layout(found.size, tuple(request.parameters or ()), found.tree.spread, request.scale)
+    count, size = len(labels), layout.without_scale.size
     thetas, errors = np.full((2, count, found.size), np.nan)
     losses = np.full(count, np.nan)
     chi_squares = None
@@ -83,8 +93,7 @@ def _columns(
     for fits, uncertainty in found.waves:
         places = np.array(fits.places)
         fitted = fits.fitted
-        all_names = [names + SCALE * request.scale] * len(fits.places)
-        context.rows_evaluated += int(fits.population.row_counts @ (fitted.evaluations - 1))
+        columns = fit_columns(context, request, fits, Coded(np.zeros_like(places), [layout]))
         thetas[places] = fitted.thetas.values.reshape(len(places), -1)
         losses[places] = fitted.losses
         statuses[places] = np.isfinite(fitted.losses)
@@ -97,17 +106,15 @@ def _columns(
                 chi_squares[places] = uncertainty.goodness.chi_square
             for item, warning in lack_of_fit(uncertainty.goodness).items():
                 warnings.append({"group": labels[places[item]], **warning})
-        for item, doubts in warnings_by_item(fitted.warnings, all_names).items():
-            warnings += ({"group": labels[places[item]], **doubt} for doubt in doubts)
-        for place, reply in zip(
-            fits.places, fit_replies(context, request, fits, all_names) if extras else (), strict=False
-        ):
+        for item, listed in cast(Sparse, columns["warnings"]).values.items():
+            warnings += ({"group": labels[places[item]], **warning} for warning in listed)
+        for place, reply in zip(fits.places, objects_of(columns) if extras else (), strict=False):
             for column, entries in extras.items():
                 entries[place] = reply.get(column)
     statuses[list(found.refusals)] = _ERROR
     reply = {
         "groups": labels,
-        "names": names,
+        "names": entry_names(context, layout.without_scale),
         "status": _STATUSES[statuses].tolist(),
         "rows": np.ascontiguousarray(found.rows),
         "theta": thetas[:, :size].copy(),

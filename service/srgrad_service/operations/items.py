@@ -1,11 +1,7 @@
-"""From a request's items to the engine's columns. An item that is refused harms no other."""
+"""From a request's items to the engine's, each with its tree. An item that is refused harms no other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import repeat
-from typing import Any, NamedTuple
-
-from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.errors import InvalidRequest, Refusal
@@ -13,41 +9,8 @@ from srgrad_engine.losses.loss import Loss
 from srgrad_engine.validation import Items, Scope
 from srgrad_service.models.parser import Reading
 from srgrad_service.operations.context import Context
-from srgrad_service.wire.decoding import validated
-from srgrad_service.wire.requests import Batch, Expression, Item, Many, Names, Notation, Options, Vector
-
-
-class _Columns(NamedTuple):
-    """The fields of a request's items. `own` has the items that may have further ones, by place."""
-
-    expressions: list[Any]
-    ids: list[Any]
-    thetas: list[Any]
-    own: dict[int, Item]
-
-
-# A plain item has nothing of its own but a model and a theta. A batch of these is checked a field at a time.
-_STRICT = ConfigDict(strict=True)
-_PLAIN_COLUMNS: dict[str, TypeAdapter[Any]] = {
-    "expression": TypeAdapter(Many[Expression | None], config=_STRICT),
-    "tree": TypeAdapter(Many[str | None], config=_STRICT),
-    "theta": TypeAdapter(Many[Vector | None], config=_STRICT),
-}
-
-
-def unchecked_items(request: object) -> Sequence[Any]:
-    """A request that is not a batch is its own one item."""
-    return request.items if isinstance(request, Batch) else [vars(request)]
-
-
-def field_of(items: Sequence[Any], name: str) -> list[Any]:
-    """Raises TypeError unless all the items are objects."""
-    return list(map(dict.get, items, repeat(name)))
-
-
-def named_trees(items: Sequence[Any]) -> list[str]:
-    """The ids in items that have not been checked."""
-    return [id for item in items if type(item) is dict and type(id := item.get("tree")) is str]
+from srgrad_service.wire.items import ItemColumns
+from srgrad_service.wire.requests import Batch, Item, Names, Notation, Options
 
 
 def reading_for(notation: Notation, own: Names, loss: Loss | None) -> Reading:
@@ -61,16 +24,12 @@ def reading_for(notation: Notation, own: Names, loss: Loss | None) -> Reading:
     )
 
 
-def items_of(context: Context, request: Options, loss: Loss | None) -> Items:
-    refusals: dict[int, Refusal] = {}
-    if isinstance(request, Batch):
-        columns = _plain(request.items) or _checked(request, refusals)
-        scopes = {place: _scope(item) for place, item in columns.own.items()}
-    else:
-        assert isinstance(request, Item)
-        columns, scopes = _Columns([request.expression], [request.tree], [request.theta], {0: request}), {}
+def items_of(context: Context, request: Options, columns: ItemColumns, loss: Loss | None) -> Items:
+    scopes: dict[int, Scope] = (
+        {place: _scope(item) for place, item in columns.whole.items()} if isinstance(request, Batch) else {}
+    )
     return Items(
-        _trees(context, request, loss, columns, refusals),
+        _trees(context, request, columns, loss),
         columns.thetas,
         scopes,
         _scope(request),
@@ -80,39 +39,11 @@ def items_of(context: Context, request: Options, loss: Loss | None) -> Items:
     )
 
 
-def _plain(items: list[Any]) -> _Columns | None:
-    """None unless all the items are plain and valid."""
-    try:
-        given = set().union(*items)
-        if not given or not given.issubset(_PLAIN_COLUMNS):
-            return None
-        expressions, ids, thetas = (
-            column.validate_python(field_of(items, name)) if name in given else [None] * len(items)
-            for name, column in _PLAIN_COLUMNS.items()
-        )
-        return _Columns(expressions, ids, thetas, {})
-    except (TypeError, ValidationError):
-        return None
-
-
-def _checked(request: Batch, refusals: dict[int, Refusal]) -> _Columns:
-    """Checks the items one by one. One that goes into `refusals` has no fields."""
-    own: dict[int, Item] = {}
-    for place, item in enumerate(request.items):
-        try:
-            own[place] = validated(request.item_kind, item)
-        except Refusal as refusal:
-            refusals[place] = refusal.with_traceback(None)
-    items = list(map(own.get, range(len(request.items))))
-    expressions, ids, thetas = ([getattr(item, name, None) for item in items] for name in _PLAIN_COLUMNS)
-    return _Columns(expressions, ids, thetas, own)
-
-
 def _trees(
-    context: Context, request: Options, loss: Loss | None, columns: _Columns, refusals: Mapping[int, Refusal]
+    context: Context, request: Options, columns: ItemColumns, loss: Loss | None
 ) -> list[Tree | Refusal]:
-    """Texts that are read alike are parsed together."""
-    expressions, ids, _, own = columns
+    """Find or parse each item's tree. Texts that are read alike are parsed together."""
+    expressions, ids, whole = columns.expressions, columns.ids, columns.whole
     if expressions.count(None) == len(ids) and all(ids):
         return context.find_trees(ids)
 
@@ -123,9 +54,9 @@ def _trees(
         )
 
     shared = reading_for(request, request, loss)
-    if ids.count(None) == len(ids) and all(expressions) and not own:
+    if ids.count(None) == len(ids) and all(expressions) and not whole:
         return parsed(shared, range(len(ids)))
-    trees: dict[int, Tree | Refusal] = dict(refusals)
+    trees: dict[int, Tree | Refusal] = dict(columns.refusals)
     by_id: dict[int, str] = {}
     by_reading: dict[Reading, list[int]] = {}
     for place, (expression, id) in enumerate(zip(expressions, ids, strict=True)):
@@ -134,7 +65,7 @@ def _trees(
         elif expression is None:
             by_id[place] = id
         else:
-            reading = reading_for(request, own[place], loss) if place in own else shared
+            reading = reading_for(request, whole[place], loss) if place in whole else shared
             by_reading.setdefault(reading, []).append(place)
     if by_id:
         trees.update(zip(by_id, context.find_trees(list(by_id.values())), strict=True))
@@ -143,10 +74,10 @@ def _trees(
     return [trees[place] for place in range(len(ids))]
 
 
-def _theta_length(columns: _Columns, places: Sequence[int], loss: Loss | None, at: int) -> int | None:
-    """Of an item's theta, without the entries that the loss takes at its end."""
-    starts = getattr(columns.own.get(places[at]), "thetas", None)
-    theta = starts[0] if starts else columns.thetas[places[at]]
+def _theta_length(columns: ItemColumns, places: Sequence[int], loss: Loss | None, at: int) -> int | None:
+    """The length of an item's theta, without the entries that the loss takes at its end."""
+    starts = getattr(columns.whole.get(places[at]), "thetas", None)
+    theta = starts[0] if starts is not None and len(starts) else columns.thetas[places[at]]
     return None if theta is None else max(len(theta) - (loss.head.trailing if loss else 0), 0)
 
 

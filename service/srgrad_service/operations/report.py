@@ -1,6 +1,6 @@
 """/report and /report/batch."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,14 +11,16 @@ from srgrad_engine.uncertainty.report import Reports, Uncertainty
 from srgrad_service.operations.context import Context, Prepared
 from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES
 from srgrad_service.operations.items import items_of
-from srgrad_service.operations.names import names_by_item
+from srgrad_service.operations.names import layouts_of, names_of
 from srgrad_service.operations.parts import by_names
 from srgrad_service.operations.warnings import lack_of_fit, warnings_by_item
+from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.requests import Batch, ReportOptions
+from srgrad_service.wire.results import Coded, Columns, Matrices, Sparse
 
 
 @by_names
-def report(context: Context, request: ReportOptions) -> Prepared:
+def report(context: Context, request: ReportOptions, items: ItemColumns) -> Prepared:
     loss, batched = context.loss(request), isinstance(request, Batch)
     asked = Uncertainty(
         request.confidence,
@@ -27,68 +29,39 @@ def report(context: Context, request: ReportOptions) -> Prepared:
         request.resamples,
         request.seed,
     )
-    work = api.reports(items_of(context, request, loss), loss, asked)
+    work = api.reports(items_of(context, request, items, loss), loss, asked)
 
-    def written(found: api.Reported) -> list[dict[str, Any]]:
-        names = names_by_item(
-            context, request, found.population.trees, found.population.thetas.lengths, found.places
-        )
-        return report_replies(found.population, found.reports, names)
+    def fields(places: Sequence[int], found: api.Reported) -> Columns:
+        layouts = layouts_of(request, items, places, found.population.trees, found.population.thetas)
+        return report_columns(found.population, found.reports, names_of(context, layouts))
 
-    return context.prepared(work, written, batched, FEWER_ITEMS if batched else "use fewer parameters")
+    return context.prepared(work, fields, batched, FEWER_ITEMS if batched else "use fewer parameters")
 
 
-def report_replies(population: Population, found: Reports, names: list[list[str]]) -> list[dict[str, Any]]:
-    listed = (population.thetas.lengths * (found.covariance.lengths > 0)).tolist()
-    intervals, thetas = found.intervals.values.reshape(-1, 2), population.thetas
-    numbers = np.column_stack(
-        [
-            found.loss,
-            found.log_likelihood,
-            found.aic,
-            found.bic,
-            found.mdl,
-            *found.metrics,
-            found.goodness.dof,
-        ]
-    )
-    counts = np.column_stack(
-        [found.finite, population.nodes, found.rank, thetas.offsets[:-1], thetas.offsets[1:]]
-    )
-    errors = found.standard_errors.values.tolist()
-    matrices = found.covariance.squares(listed), found.correlation.squares(listed)
-    replies: list[dict[str, Any]] = []
-    for figures, whole, own, covariance, correlation in zip(
-        numbers.tolist(), counts.tolist(), names, *matrices, strict=True
-    ):
-        loss, log_likelihood, aic, bic, mdl, mse, rmse, mae, r2, dof = figures
-        finite, nodes, rank, begin, end = whole
-        replies.append(
-            {
-                "status": STATUSES[finite],
-                "metrics": {"mse": mse, "rmse": rmse, "mae": mae, "r2": r2},
-                "loss": loss,
-                "loss_name": found.loss_name,
-                "log_likelihood": log_likelihood,
-                "aic": aic,
-                "bic": bic,
-                "mdl": mdl,
-                "nodes": nodes,
-                "rank": None if rank == NO_RANK else rank,
-                "dof": dof,
-                "names": own,
-                "standard_errors": errors[begin:end],
-                "covariance": covariance,
-                "correlation": correlation,
-                "intervals": intervals[begin:end],
-            }
-        )
-    for item, warnings in warnings_by_item(found.warnings, names).items():
-        replies[item]["warnings"] = warnings
-    _, chi_squares, p_values = found.goodness
-    if chi_squares is not None and p_values is not None:
-        for reply, chi_square, p_value in zip(replies, chi_squares.tolist(), p_values.tolist(), strict=True):
-            reply["chi_square"], reply["p_value"] = chi_square, p_value
+def report_columns(population: Population, found: Reports, names: Coded) -> Columns:
+    sizes, (dof, chi_square, p_value) = population.thetas.lengths, found.goodness
+    listed, warnings = sizes * (found.covariance.lengths > 0), warnings_by_item(found.warnings, names)
     for item, warning in lack_of_fit(found.goodness).items():
-        replies[item]["warnings"] = [*replies[item].get("warnings", ()), warning]
-    return replies
+        warnings[item] = [*warnings.get(item, ()), warning]
+    columns: Columns = {
+        "status": Coded(found.finite, STATUSES),
+        "metrics": found.metrics._asdict(),
+        "loss": found.loss,
+        "loss_name": Coded(np.zeros_like(sizes), [found.loss_name]),
+        "log_likelihood": found.log_likelihood,
+        "aic": found.aic,
+        "bic": found.bic,
+        "mdl": found.mdl,
+        "nodes": population.nodes,
+        "rank": [None if rank == NO_RANK else rank for rank in found.rank.tolist()],
+        "dof": dof,
+        "names": names,
+        "standard_errors": found.standard_errors,
+        "covariance": Matrices(found.covariance.values, listed, listed),
+        "correlation": Matrices(found.correlation.values, listed, listed),
+        "intervals": Matrices(found.intervals.values, sizes, np.full_like(sizes, 2)),
+        "warnings": Sparse(warnings),
+    }
+    if chi_square is not None and p_value is not None:
+        columns |= {"chi_square": chi_square, "p_value": p_value}
+    return columns

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.errors import Refusal
 from srgrad_engine.parsing.printing import to_text
+from srgrad_engine.theta import Layout
 from srgrad_service.models.trees import TreeStore
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.items import reading_for
 from srgrad_service.operations.names import entry_names
+from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import TreeReply
 from srgrad_service.wire.requests import TreeRequest
 
@@ -26,14 +28,14 @@ def _described(context: Context, tree: Tree, cached: bool, given: Sequence[str] 
         id=tree.id,
         expression=to_text(tree.tape, context.dataset.columns),
         parameters=size,
-        names=entry_names(context, tree, size, given),
+        names=entry_names(context, Layout(size, given, tree.spread)),
         theta=list(tree.defaults),
         nodes=tree.nodes,
         cached=cached,
     )
 
 
-def add_tree(trees: TreeStore, context: Context, request: TreeRequest) -> Prepared:
+def add_tree(trees: TreeStore, context: Context, request: TreeRequest, _: ItemColumns) -> Prepared:
     reading = reading_for(request, request, None)
     tree = _only(context, context.parser.trees(context.setting, [request.expression], reading))
     return Prepared(

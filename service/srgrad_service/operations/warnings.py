@@ -1,7 +1,7 @@
-"""The doubts of a fit or a report, as warnings."""
+"""The warnings of a fit or a report, in words."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from srgrad_engine.arrays import Ragged
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.uncertainty.goodness import Goodness
 from srgrad_service.wire.replies import FitWarning, WarningCode
+from srgrad_service.wire.results import Coded
 
 _WARNINGS: dict[int, tuple[WarningCode, str]] = {
     protocol.PLATEAU: ("plateau", "the model does not change with {} here; another start may do better"),
@@ -32,7 +33,6 @@ _WARNINGS: dict[int, tuple[WarningCode, str]] = {
 }
 _MOST_NAMED = 8
 _LEAST_P_VALUE = 0.001
-_LONGEST_REMEMBERED = 200
 
 
 def lack_of_fit(goodness: Goodness) -> dict[int, FitWarning]:
@@ -50,28 +50,26 @@ def lack_of_fit(goodness: Goodness) -> dict[int, FitWarning]:
     }
 
 
-def warnings_by_item(doubts: Ragged, names: Sequence[Sequence[str]]) -> dict[int, list[FitWarning]]:
-    """The lists may be shared, and must not be changed."""
-    codes = doubts.values.astype(np.uint8).tobytes()
-    offsets = doubts.offsets.tolist()
-    # A population repeats a few patterns of doubts, but names may be of any size.
-    distinct = {id(own): own for own in names}.values()
-    short = all(sum(map(len, own)) <= _LONGEST_REMEMBERED for own in distinct)
-    write = _remembered if short else _written
+def warnings_by_item(warnings: Ragged, names: Coded) -> dict[int, list[FitWarning]]:
+    """Put each item's warnings into words. The lists may be shared, and must not be changed."""
+    codes, offsets, namings = (
+        warnings.values.astype(np.uint8).tobytes(),
+        warnings.offsets.tolist(),
+        names.codes.tolist(),
+    )
+    # A population repeats a few patterns of warnings.
+    write = cache(lambda pattern, naming: _written(pattern, names.values[naming]))
     return {
-        item: write(codes[offsets[item] : offsets[item + 1]], tuple(names[item]))
-        for item in np.flatnonzero(np.bincount(doubts.owners, doubts.values != 0)).tolist()
+        item: write(codes[offsets[item] : offsets[item + 1]], namings[item])
+        for item in np.flatnonzero(np.bincount(warnings.owners, warnings.values != 0)).tolist()
     }
 
 
-def _written(codes: bytes, names: tuple[str, ...]) -> list[FitWarning]:
+def _written(codes: bytes, names: Sequence[str]) -> list[FitWarning]:
     warnings = []
-    for doubt in sorted(set(codes) - {0}):
-        doubted = [name for name, found in zip(names, codes, strict=True) if found == doubt]
-        code, detail = _WARNINGS[doubt]
-        more = f" and {len(doubted) - _MOST_NAMED:,} more" * (len(doubted) > _MOST_NAMED)
-        warnings.append(FitWarning(code=code, detail=detail.format(", ".join(doubted[:_MOST_NAMED]) + more)))
+    for kind in sorted(set(codes) - {0}):
+        named = [name for name, found in zip(names, codes, strict=True) if found == kind]
+        code, detail = _WARNINGS[kind]
+        more = f" and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
+        warnings.append(FitWarning(code=code, detail=detail.format(", ".join(named[:_MOST_NAMED]) + more)))
     return warnings
-
-
-_remembered = lru_cache(1024)(_written)

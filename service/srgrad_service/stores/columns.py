@@ -80,7 +80,7 @@ class Columns:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on the columns' own disk, for work that may fill it."""
+        """Lend a temporary folder on the columns' own disk, for work that may fill it."""
         try:
             self._spool.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._spool) as folder, FileLock(f"{folder}/{_IN_USE}"):
@@ -89,7 +89,7 @@ class Columns:
             raise StoreUnavailable(f"the data folder cannot be written: {error.strerror or error}") from error
 
     def lock(self) -> FileLock:
-        """Held while a file and its record change together."""
+        """The lock to hold while a column file and its record change together."""
         return FileLock(self._folder.with_suffix(".lock"))
 
     def put(self, dataset: str, file: Path) -> None:
@@ -111,6 +111,7 @@ class Columns:
             os.close(folder)
 
     def _make_room(self, needed: int) -> None:
+        """Discard the oldest local copies, so that so many more bytes fit in the budget."""
         with suppress(FileNotFoundError):
             for copy in sorted(self._folder.glob("*.npy"), key=lambda copy: -copy.stat().st_mtime):
                 needed += copy.stat().st_size
@@ -162,7 +163,7 @@ class Columns:
         return mapping.table
 
     def labels(self, record: DatasetRecord, category: int) -> Labels:
-        """Of a dataset that has a file."""
+        """Read a category's labels from the column file of a dataset that has one."""
         self.open(record)
         with Path(self._path(record.id)).open("rb") as file:
             np.lib.format.read_magic(file)
@@ -171,6 +172,7 @@ class Columns:
             return Labels(orjson.loads(next(islice(file, category, None))))
 
     def _verified(self, record: DatasetRecord) -> _Mapping | None:
+        """Map a dataset's file if its hash matches the id. None if it is missing or damaged."""
         path, key = self._path(record.id), hashlib.sha256(record.encode()).digest()
         with suppress(FileNotFoundError):
             signature = _signature(path)
@@ -184,7 +186,7 @@ class Columns:
         return None
 
     def ids(self) -> set[str]:
-        """Of the files that are no mere copies."""
+        """The ids of the datasets whose files live here, and are no mere copies of remote ones."""
         return set() if self._remote else {file.stem for file in self._folder.glob("*.npy")}
 
     def sweep(self) -> None:

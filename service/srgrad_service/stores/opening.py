@@ -1,7 +1,6 @@
 """Which store the settings name."""
 
 from srgrad_service.settings import Settings
-from srgrad_service.stores.redis import RedisStore
 from srgrad_service.stores.sqlite import SqliteStore
 from srgrad_service.stores.store import Store
 from srgrad_service.wire.errors import StoreUnavailable
@@ -10,6 +9,9 @@ from srgrad_service.wire.errors import StoreUnavailable
 def open_store(settings: Settings) -> Store:
     settings.data_dir.mkdir(parents=True, exist_ok=True)
     if settings.redis_url:
+        # Imported here, since it would slow every command's start.
+        from srgrad_service.stores.redis import RedisStore
+
         try:
             return RedisStore(settings.redis_url)
         except ValueError as error:

@@ -89,7 +89,7 @@ class RedisStore:
         self._run("SET", _ABSENT, b"", "XX")
 
     def sweep(self) -> None:
-        """Redis does this by itself."""
+        """Do nothing, since Redis frees expired keys by itself."""
 
     def close(self) -> None:
         self._pool.disconnect()

@@ -14,6 +14,7 @@ from srgrad_service.wire.errors import StoreFull, StoreUnavailable
 
 _FORMAT = 1
 _LEAST_FREE_BYTES = 1 << 20
+_PATIENCE = 10
 _TABLES = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -37,9 +38,13 @@ class SqliteStore:
 
     def __init__(self, path: Path, budget: int) -> None:
         self._budget, self._folder, self._lock = budget, path.absolute().parent, threading.Lock()
-        # First opens that overlap can fail in WAL mode.
-        with FileLock(path.with_suffix(".lock")), self._guarded():
-            self._database = sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
+        # Processes open and write one at a time. In WAL mode first opens that overlap can fail and, up to
+        # SQLite 3.51.2, a write during another process's checkpoint can corrupt the file.
+        self._turn = FileLock(path.with_suffix(".lock"), timeout=_PATIENCE)
+        with self._guarded(), self._turn:
+            self._database = sqlite3.connect(
+                path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+            )
             [found] = self._database.execute("PRAGMA user_version").fetchone()
             if found == 0:
                 self._database.executescript(_TABLES)
@@ -51,14 +56,14 @@ class SqliteStore:
         try:
             with self._lock:
                 yield
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, OSError) as error:
             full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
             raise (StoreFull if full else StoreUnavailable)(f"the SQLite store failed: {error}") from error
 
     @contextmanager
     def _writing(self, durable: bool) -> Iterator[sqlite3.Connection]:
-        """Any commit survives the end of the process; a `durable` one survives the loss of power too."""
-        with self._guarded(), self._database as database:
+        """Open a transaction. Any commit outlives the process; a `durable` one outlives a power cut too."""
+        with self._guarded(), self._turn.acquire(poll_interval=0.001), self._database as database:
             database.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
             database.execute("BEGIN IMMEDIATE")
             yield database

@@ -8,7 +8,7 @@ class Store(Protocol):
     """Named tables, whose entries stay until they are removed, and keys that expire."""
 
     def add(self, table: str, key: str, value: bytes, urgent: bool = False) -> bool:
-        """True if the entry is new. One that exists is left as it is.
+        """Add an entry to a table, and say whether it is new. One that exists is left as it is.
 
         An `urgent` one is small, and goes past the store's own limit, as the end of a job must.
         """
@@ -18,7 +18,7 @@ class Store(Protocol):
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]: ...
 
     def keys(self, table: str) -> list[str]:
-        """In order."""
+        """List a table's keys, in order."""
 
     def remove(self, table: str, key: str) -> bool: ...
 
@@ -36,7 +36,7 @@ class Store(Protocol):
     def ping(self) -> None: ...
 
     def require_room(self) -> None:
-        """Raises StoreFull if a write would. It writes nothing."""
+        """Raise StoreFull if a write would, without writing anything."""
 
     def sweep(self) -> None:
         """Free the space of expired keys."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from srgrad_engine.errors import InvalidExpression, InvalidRequest, InvalidTheta, Refusal, TooLarge, quoted
 from srgrad_engine.parsing.vocabulary import nearest
+from srgrad_service.wire.results import Results
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -36,22 +37,31 @@ def decoded_bytes(parts: Iterable[bytes | bytearray]) -> int:
     )
 
 
-def decode(model: type[Model], body: bytes | bytearray, most_items: int) -> Model:
+def parsed(body: bytes | bytearray) -> Any:
     try:
-        document = orjson.loads(body)
+        return orjson.loads(body)
     except orjson.JSONDecodeError:
         # Python's reader is slower, but lets NaN through, so that the field that holds it can be named.
         with reading_json():
-            document = json.loads(body)
+            return json.loads(body)
+
+
+def require_few_items(count: int, most_items: int) -> None:
+    if count > most_items:
+        raise TooLarge(f"this route takes {most_items:,} items, not {count:,}; send them in parts")
+
+
+def decode(model: type[Model], body: bytes | bytearray, most_items: int) -> Model:
+    document = parsed(body)
     items = document.get("items") if isinstance(document, dict) else None
-    if isinstance(items, list) and len(items) > most_items:
-        raise TooLarge(f"this route takes {most_items:,} items, not {len(items):,}; send them in parts")
+    require_few_items(len(items) if isinstance(items, list) else 0, most_items)
     return validated(model, document)
 
 
 def encode(reply: object) -> bytes:
-    """As strict JSON, in which a number that is not finite is null."""
-    return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
+    """Write a reply as strict JSON, in which a number that is not finite is null."""
+    document = {"results": reply.objects()} if isinstance(reply, Results) else reply
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def validated(model: type[Model], document: object) -> Model:

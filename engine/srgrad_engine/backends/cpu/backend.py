@@ -12,7 +12,7 @@ from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import EXTENT, GRAM, QR, STORE, WAVE_WORDS, Descents, Query
 from srgrad_engine.backends.combining import combine_parts
 from srgrad_engine.backends.cpu import side_by_side
-from srgrad_engine.backends.cpu.batch import CALLBACKS, assign_thetas, run_tasks, take_chunks
+from srgrad_engine.backends.cpu.batch import assign_thetas, callbacks, run_tasks, take_chunks
 from srgrad_engine.backends.cpu.driver import drive
 from srgrad_engine.backends.cpu.extent import NO_WEIGHTS, find_extents
 from srgrad_engine.backends.cpu.runtime import Runtime
@@ -92,13 +92,13 @@ class CpuBackend:
             for item in range(len(population)):
                 self._share_rows(tasks.records[item : item + 1], answers[item], threads)
         elif self._share_items(
-            len(population), threads, lambda some: run_tasks(*CALLBACKS, tasks.records[some])
+            len(population), threads, lambda some: run_tasks(*callbacks(), tasks.records[some])
         ):
             again = np.flatnonzero(tasks.records["outcome"] == NEEDS_CAREFUL)
             tasks.add_careful(again)
             answers.values[answers.places(again)] = 0
             assign_thetas(tasks.records, thetas.values, thetas.offsets, answers.values, answers.offsets)
-            require_done(run_tasks(*CALLBACKS, tasks.records[again]))
+            require_done(run_tasks(*callbacks(), tasks.records[again]))
         return answers
 
     def _side_by_side(self, population: Population, query: Query) -> Ragged | None:
@@ -255,4 +255,4 @@ def _too_few_items(population: Population, threads: int) -> bool:
 
 
 def _take_chunks(task: Records, first: int, parts: Floats, ticket: Ints, _: int) -> None:
-    require_done(take_chunks(*CALLBACKS, task, first, parts, ticket))
+    require_done(take_chunks(*callbacks(), task, first, parts, ticket))

@@ -10,8 +10,11 @@ from srgrad_engine.native.jit import FLOATS, INT, INTS, MATRIX, kernel
 
 # So many trees take turns on a chunk of rows while it is in the cache.
 _GROUP = 64
-# Addresses differ from one process to the next, so kernels take them as arguments.
-CALLBACKS = RUN_ROWS, COMBINE
+
+
+def callbacks() -> tuple[int, int]:
+    """Addresses differ from one process to the next, so kernels take them as arguments."""
+    return RUN_ROWS.address, COMBINE.address
 
 
 @kernel(TASKS, FLOATS, INTS, FLOATS, INTS)
@@ -27,7 +30,7 @@ def assign_thetas(
 
 @kernel(INT, INT, TASKS)
 def run_tasks(run_rows: int, combine: int, tasks: Records) -> int:
-    """Gives the worst outcome. A task that needs its careful program is left unfinished, and says so."""
+    """Run tasks and give the worst outcome. One that needs its careful program stops and says so."""
     worst = DONE
     for group in range(0, len(tasks), _GROUP):
         items, most = range(group, min(group + _GROUP, len(tasks))), 0
@@ -49,7 +52,7 @@ def run_tasks(run_rows: int, combine: int, tasks: Records) -> int:
 
 @kernel(INT, INT, TASKS, INT, MATRIX, INTS)
 def take_chunks(run_rows: int, combine: int, task: Records, first: int, parts: Floats, ticket: Ints) -> int:
-    """Fill rows of `parts`, one for each chunk from place `first` on. Threads share them by `ticket`."""
+    """Answer chunks from place `first` on, each into its row of `parts`. Threads share them by `ticket`."""
     chunk = take_ticket(address_in(ticket))
     while chunk < len(parts):
         start = first + chunk * CHUNK

@@ -6,7 +6,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats, Ints, Record, Records
 from srgrad_engine.backends.base import SUM
-from srgrad_engine.backends.cpu.batch import CALLBACKS
+from srgrad_engine.backends.cpu.batch import callbacks
 from srgrad_engine.backends.cpu.static_fill import keep_statics_in
 from srgrad_engine.backends.cpu.task import CHUNK, TASK, answer_length
 from srgrad_engine.backends.cpu.tasks import Tasks
@@ -72,7 +72,7 @@ def _answer_on_a_sample(run_rows: int, combine: int, address: int, fit: Record, 
 def _answer_with_statics(
     run_rows: int, combine: int, address: int, fit: Record, answer: Floats, scratch: Floats
 ) -> int:
-    """The first word of `scratch` has the program whose static columns follow it, or 0."""
+    """Run a task with its static columns kept in `scratch`, whose first word names their program, or is 0."""
     task, holder = record_at(address, TASK), ints_in(scratch, 0, 1)
     cached, columns = task.statics, vector_in(scratch, 1, len(scratch) - 1)
     if holder[0] == task.fast:
@@ -116,7 +116,7 @@ def _drive(
     deadline: Floats,
     scratch: Floats,
 ) -> int:
-    """`first_tasks` has, for each kind of question and each shard, the address of the first fit's task."""
+    """Run each fit to its end. `first_tasks` has the first fit's task's address, by question and shard."""
     worst, shards = DONE, len(scratch)
     for item in range(len(states)):
         fit = states[item]
@@ -136,8 +136,8 @@ def _drive(
             elif fit.question == SAMPLE_GRADIENT:
                 outcome = _answer_on_a_sample(run_rows, combine, address, fit, answer)
             else:
-                own = vector_in(scratch, 0, scratch.shape[1])
-                outcome = _answer_with_statics(run_rows, combine, address, fit, answer, own)
+                shard_scratch = vector_in(scratch, 0, scratch.shape[1])
+                outcome = _answer_with_statics(run_rows, combine, address, fit, answer, shard_scratch)
             if outcome == NEEDS_CAREFUL:
                 worst = outcome
                 break
@@ -162,8 +162,8 @@ def drive(
     wanted = _COLUMNS * padded_length(int(fits.states["rows"][some].max()))
     scratch = np.empty((len(shards), min(wanted, _SCRATCH // len(shards))))
     return _drive(
-        *CALLBACKS,
-        ADVANCE,
+        *callbacks(),
+        ADVANCE[fits.method].address,
         first_tasks,
         fits.states[some],
         fits.memory,

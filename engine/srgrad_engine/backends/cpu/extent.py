@@ -15,7 +15,7 @@ NO_WEIGHTS = -1
 def find_extents(
     matrix: Floats, weights: int, spans: Records, numbers: Ints, domains: Records, extents: Records
 ) -> None:
-    """`weights` is a column. `extents` come as zeros."""
+    """Fill in each row set's weight and first bad row. `weights` is a column; `extents` come as zeros."""
     for index in range(len(spans)):
         span, extent = spans[index], extents[index]
         extent.row = -1

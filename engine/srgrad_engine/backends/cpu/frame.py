@@ -97,7 +97,7 @@ def move_to(task: Record, program: int, frame: Ints, place: int, rows: int) -> N
             target[row] = floats_at(source + 8 * numbers[row], 1)[0]
     statics = section(program, layout.STATICS)
     for at in range(len(statics) if task.statics else 0):
-        frame[statics[at, 1]] = ints_at(task.statics, len(statics))[at] + 8 * place
+        frame[statics[at, 1]] = ints_at(task.statics, len(statics))[at] + 8 * (task.first + place)
 
 
 @inner_on_views

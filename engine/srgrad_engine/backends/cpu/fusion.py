@@ -32,7 +32,7 @@ class Fusion:
         self._keys = itertools.count(1)
 
     def review(self, program: Program, rows: int) -> FusedLoop | None:
-        """The program's loop. If it has none, so many more rows count towards making one."""
+        """Give a program's fused loop. If it has none, count so many more rows towards making one."""
         if program.loop_key and (loop := self.loops.get(program.loop_key)):
             return loop
         program.rows_run += rows
@@ -41,6 +41,7 @@ class Fusion:
         return None
 
     def _order(self, program: Program) -> None:
+        """Queue a program to be fused, unless it never can be or the queue is full."""
         if program.fast.item(layout.ROW_COST) > _LONGEST or self.loops.budget < BYTES_A_LOOP:
             program.rows_run = _NOT_DUE
         elif self._room.acquire(blocking=False):

@@ -11,8 +11,8 @@ from numba.core import cgutils
 
 from srgrad_engine.compiler.graph import ADD, COS, DIV, SIN
 from srgrad_engine.compiler.layout import WIDTH
-from srgrad_engine.native.addresses import callback, ints_at
-from srgrad_engine.native.jit import intrinsic
+from srgrad_engine.native.addresses import ints_at
+from srgrad_engine.native.jit import callback, intrinsic
 from srgrad_engine.native.loops import load, pointer_to, store
 from srgrad_engine.operators.table import ARITIES, PRIMITIVES
 from srgrad_engine.vector.lanes import INT64, LANES, Lanes
@@ -36,7 +36,7 @@ _ROUTINES |= {number: partial(_pair, *pair) for number, pair in _PAIRS.items()}
 
 
 def _loop(module: Any, number: int, ops: list[int], arity: int) -> Any:
-    """A function of the rows, each result's address, each operand's, and the operands' row masks.
+    """Emit an instruction's loop: a function of the rows, the results' and operands' addresses, and masks.
 
     Apart from the others, it has all the registers for its own constants.
     """

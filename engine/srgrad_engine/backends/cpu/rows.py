@@ -34,13 +34,12 @@ from srgrad_engine.native.addresses import (
     address_at,
     address_in,
     call,
-    callback,
     floats_at,
     ints_at,
     on_the_stack,
     record_at,
 )
-from srgrad_engine.native.jit import inlined, inner, inner_on_views
+from srgrad_engine.native.jit import callback, inlined, inner, inner_on_views
 from srgrad_engine.native.loops import SUM_LANES
 from srgrad_engine.native.views import all_finite, fill, keep_alive, matrix_in, vector_in
 from srgrad_engine.vector.lanes import LANES
@@ -80,6 +79,7 @@ def _add_block(program: int, terms: Ints, frame: Ints, mode: int, rows: int, sum
 
 @inlined
 def _factor(frame: Ints, slot: int) -> float:
+    """Read a scalar factor, or NaN if it is so extreme that digits may have underflowed."""
     factor = floats_at(frame[slot], 1)[0]
     return float(factor) if 1 / _EXTREME_FACTOR < abs(factor) < _EXTREME_FACTOR else np.nan
 
@@ -125,7 +125,7 @@ def _write_block(task: Record, program: int, frame: Ints, rows: int, columns: Fl
 
 @inner_on_views
 def _sums_length(task: Record, program: int) -> int:
-    """For QR they are a block of the outputs."""
+    """The number of floats in a task's running sums, which for QR are a block of the outputs."""
     terms = len(needed(task, program, layout.TERMS))
     if task.mode == QR:
         return int(task.width * block_rows(program))
@@ -134,7 +134,7 @@ def _sums_length(task: Record, program: int) -> int:
 
 @inner_on_views
 def _run_chunk(task: Record, program: int, first: int, last: int, result: Floats, room: int) -> bool:
-    """Fill `result`, which is 0; false if the deadline has passed. `room` is for the sums and the frame."""
+    """Run a chunk into a `result` of zeros; false if out of time. `room` holds the sums and the frame."""
     mode, width, block = task.mode, task.width, block_rows(program)
     sums = floats_at(room, _sums_length(task, program))
     frame = ints_at(room + 8 * len(sums), frame_words(program))
@@ -187,7 +187,7 @@ def _add_chunk(
 
 @inner
 def _add_chunk_with_room(task: Record, program: int, first: int, last: int, answer: int, combine: int) -> int:
-    """Most programs find room on the stack. On few rows, allocating would cost a tenth of a pass."""
+    """Add a chunk with scratch on the stack if it fits: on few rows, allocating costs a tenth of a pass."""
     words = 16 + _sums_length(task, program) + frame_words(program)
     words += 0 if task.mode == STORE else answer_length(task)
     if words <= _STACK_WORDS:

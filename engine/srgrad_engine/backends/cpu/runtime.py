@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from srgrad_engine.backends.cpu.fusion import Fusion
 from srgrad_engine.backends.cpu.programs import ProgramCache
-from srgrad_engine.backends.cpu.static_cache import StaticCache
-from srgrad_engine.backends.cpu.static_pool import StaticPools
+from srgrad_engine.backends.cpu.static_columns import StaticColumns
 from srgrad_engine.backends.threads import ThreadPool
 
 _MIB = 1 << 20
@@ -27,15 +26,13 @@ class Runtime:
     def __init__(self, budgets: Budgets | None = None, threads: ThreadPool | None = None) -> None:
         budgets = budgets or Budgets()
         self.programs = ProgramCache(budgets.programs)
-        self.statics = StaticCache(budgets.statics - budgets.statics // 8)
-        self.pools = StaticPools(budgets.statics // 8)
+        self.statics = StaticColumns(budgets.statics)
         self.fusion, self.threads = Fusion(budgets.fused), threads or ThreadPool(1)
 
     def with_own_statics(self) -> "Runtime":
         """For a table that lasts one call, whose static columns should go when it does."""
         runtime = copy(self)
-        runtime.statics = StaticCache(self.statics.columns.budget)
-        runtime.pools = StaticPools(0)
+        runtime.statics = StaticColumns(self.statics.pools.budget)
         return runtime
 
     def close(self) -> None:

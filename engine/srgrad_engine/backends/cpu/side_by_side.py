@@ -66,7 +66,7 @@ def _allocate(task: Record, entries: int, rows: int, extra: int) -> tuple[Floats
 
 @inlined
 def _lanes_in(task: Record, memory: Floats, at: int, entries: int, size: int, rows: int) -> _Lanes:
-    """For thetas of so many entries, of which `size` are free."""
+    """Lay out `_Lanes` in the memory, for thetas of so many entries, of which `size` are free."""
     columns = len(section(task.fast, layout.COLUMNS))
     fill(vector_in(memory, LANES * (at + entries + (1 + columns) * rows), LANES * size * rows), 0.0)
     return _Lanes(
@@ -79,7 +79,7 @@ def _lanes_in(task: Record, memory: Floats, at: int, entries: int, size: int, ro
 
 @inlined
 def _run_of_like_items(spans: Records, items: Ints, first: int) -> int:
-    """The end of the items from `first` on that share the lanes. They have about as many rows."""
+    """Find the end of the items from `first` on that have about as many rows, and so can share the lanes."""
     last = min(first + LANES, len(items))
     while last < len(items) and 8 * spans[items[last]].count <= 9 * spans[items[first]].count:
         last += 1

@@ -38,6 +38,6 @@ def keep_statics_in(scratch: Floats, task: Record) -> None:
     task.statics = address_in(scratch)
     first = (task.statics + 8 * (count + LANES)) & -8 * LANES
     for column in range(count):
-        ints_at(task.statics, count)[column] = first + 8 * length * column
+        ints_at(task.statics, count)[column] = first + 8 * (length * column - task.first)
     if not _fill(task, task.theta):
         task.statics = 0

@@ -6,7 +6,8 @@ from srgrad_engine.arrays import Floats, Ints, Record, Records
 from srgrad_engine.backends.base import STORE, SUM
 from srgrad_engine.compiler import layout
 from srgrad_engine.data.rows import SPAN
-from srgrad_engine.native.addresses import address_at, address_in, floats_at, now, record_at
+from srgrad_engine.native.addresses import address_at, address_in, floats_at, record_at
+from srgrad_engine.native.clock import now
 from srgrad_engine.native.jit import (
     FLOATS,
     INT,
@@ -21,7 +22,8 @@ from srgrad_engine.native.jit import (
 # An address is 0 for what is absent.
 ADDRESS = np.int64
 TASK = structure(
-    # The two register programs, the fast one's fused loop, and the list of its static columns.
+    # The two register programs, the fast one's fused loop, and the list of its static columns,
+    # each of which is given by the address of its row 0.
     fast=ADDRESS,
     careful=ADDRESS,
     fused=ADDRESS,
@@ -110,7 +112,7 @@ def count_use(tasks: Records, passes: int, enough: int, first_pooled: int, poole
         task = tasks[item]
         usage = record_at(task.fast + USAGE_OFFSET, USAGE)
         place = usage.pooled - first_pooled
-        if 0 <= place < len(pooled) and not task.listed and task.first == 0:
+        if 0 <= place < len(pooled) and not task.listed:
             task.statics = address_at(pooled, place)
         usage.rows += passes * task.count
         if item % copies == copies - 1 and (usage.fused or usage.rows >= enough):

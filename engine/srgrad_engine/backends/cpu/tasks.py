@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from srgrad_engine.arrays import Ints, Records
+from srgrad_engine.arrays import Ints
 from srgrad_engine.backends.base import SUM, Query
 from srgrad_engine.backends.cpu import fusion
 from srgrad_engine.backends.cpu.interpreter import INTERPRET
@@ -18,7 +18,7 @@ from srgrad_engine.backends.cpu.programs import (
     kind_of,
 )
 from srgrad_engine.backends.cpu.runtime import Runtime
-from srgrad_engine.backends.cpu.static_cache import ROWS_TO_LOOK_UP, StaticSupply
+from srgrad_engine.backends.cpu.static_columns import ROWS_TO_EARN
 from srgrad_engine.backends.cpu.task import CHUNK, TASK, count_use, fill_tasks
 from srgrad_engine.compiler.pipeline import CURVATURES
 from srgrad_engine.data.table import Table
@@ -61,7 +61,7 @@ class Tasks:
                 kept[kind] = found, np.fromiter(map(attrgetter("address"), found), np.int64, len(found))
             self._programs, addresses = kept[kind]
         self._copies = copies
-        self.widths, programs = query.widths(population, table.schema), self._programs
+        self.widths = query.widths(population, table.schema)
         self.records = records = np.zeros(len(population), TASK)
         longest = fill_tasks(
             records,
@@ -72,42 +72,47 @@ class Tasks:
             population.row_set,
             self.widths,
             query.mode,
-            INTERPRET,
+            INTERPRET.address,
             deadline.moment,
         )
         if not has_fast_form(query):
             return
-        if query.mode == SUM and query.derivatives != CURVATURES:
-            self._review(runtime, table, population, passes)
-        counts = records["count"]
-        if longest <= CHUNK:
-            return
-        # Beside so many rows a careful program costs little, and finding it wanting would cost a pass.
-        large = (counts > CHUNK).nonzero()[0].tolist()
-        if lacking := [item for item in large if not programs[item // copies].careful_address]:
-            self.add_careful(np.array(lacking))
-        supply = StaticSupply(runtime.statics, table, shards)
-        self._held.append(supply)
-        for item in large:
-            if counts[item] >= ROWS_TO_LOOK_UP and programs[item // copies].static_keys():
-                task, theta = records[item : item + 1], population.thetas[item]
-                supply.supply(programs[item // copies], task, theta, passes >= _MANY_PASSES)
+        if longest > CHUNK:
+            # Beside so many rows a careful program costs little, and finding it wanting would cost a pass.
+            self.add_careful(np.flatnonzero(records["count"] > CHUNK))
+        fusing = query.mode == SUM and query.derivatives != CURVATURES
+        # On a small table, a fit keeps its columns in its thread's scratch.
+        pooling = table.rows >= ROWS_TO_EARN or (fusing and passes == 1)
+        if fusing or pooling:
+            self._review(runtime, table, population, passes, fusing, shards if pooling else 0)
 
-    def _review(self, runtime: Runtime, table: Table, population: Population, passes: int) -> None:
-        """Give tasks the fused loops and the pooled columns that their programs have earned."""
-        records, copies, pool = self.records, self._copies, runtime.pools.of(table)
+    def _review(
+        self, runtime: Runtime, table: Table, population: Population, passes: int, fusing: bool, pools: int
+    ) -> None:
+        """Give tasks the fused loops and the static columns that their programs have earned.
+
+        The room for new columns is shared by so many `pools`, and there is none if that is 0.
+        """
+        records, copies, pool = self.records, self._copies, runtime.statics.pool_of(table)
         self._held.append(pool)
-        due, enough = np.zeros(len(records) // copies, np.int64), min(ROWS_TO_LOOK_UP, fusion.ROWS_TO_REPAY)
+        due, enough = np.zeros(len(records) // copies, np.int64), min(ROWS_TO_EARN, fusion.ROWS_TO_REPAY)
         if not count_use(records, passes, enough, pool.first, pool.addresses, due):
             return
-        pooling = passes == 1 and table.rows < ROWS_TO_LOOK_UP
+        # Columns are made for a task that lacks them, and would read at least half of each.
+        firsts, at_once = records[::copies], passes >= _MANY_PASSES or table.rows < ROWS_TO_EARN
+        lacking = (
+            ((firsts["statics"] | firsts["listed"]) == 0) & (2 * firsts["count"] >= table.rows) & (pools > 0)
+        )
         for at in due.nonzero()[0].tolist():
-            program, tasks = self._programs[at], records[at * copies : (at + 1) * copies]
-            if loop := runtime.fusion.review(program, due.item(at)):
+            program, tasks = self._programs[at], slice(at * copies, (at + 1) * copies)
+            if fusing and (loop := runtime.fusion.review(program, due.item(at))):
                 self._held.append(loop)
-                tasks["fused"] = loop.address
-            if pooling and program.static_keys() and _lacks_whole_columns(tasks, table):
-                runtime.pools.add(table, program, tasks[:1], population.thetas[at * copies])
+                records["fused"][tasks] = loop.address
+            if lacking[at] and program.static_keys():
+                theta = population.thetas[at * copies]
+                pool = runtime.statics.add(table, program, records[tasks][:1], theta, at_once, pools)
+                self._held.append(pool)
+                count_use(records[tasks], 0, enough, pool.first, pool.addresses, due[at : at + 1])
 
     def in_mode(self, mode: int, value_alone: bool = False) -> "Tasks":
         """The same programs on the same rows, for another query that is not a SUM."""
@@ -122,9 +127,3 @@ class Tasks:
         items = items[self.records["careful"][items] == 0]
         programs = [self._programs[at] for at in (items // self._copies).tolist()]
         self.records["careful"][items] = add_careful_forms(programs, self._query, self._deadline)
-
-
-def _lacks_whole_columns(tasks: Records, table: Table) -> bool:
-    """Whether the first task has no static columns, and would read at least half of each from its start."""
-    task = tasks[0]
-    return not (task["statics"] or task["listed"] or task["first"]) and 2 * task["count"] >= table.rows

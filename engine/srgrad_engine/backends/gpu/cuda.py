@@ -50,7 +50,7 @@ def describe_devices() -> list[Description]:
     return list(map(_describe, _devices()))
 
 
-def compile_kernel(float32: bool, architecture: str) -> tuple[bytes, str]:
+def compile_kernel(float32: bool, architecture: str, *flags: bytes) -> tuple[bytes, str]:
     """Machine code for an architecture such as sm_90, and the assembler's report. It needs no device."""
     try:
         program = _checked(
@@ -59,7 +59,7 @@ def compile_kernel(float32: bool, architecture: str) -> tuple[bytes, str]:
     except RuntimeError:
         raise DeviceUnavailable("CUDA's compiler NVRTC was not found: pip install 'srgrad[cuda]'") from None
     try:
-        options = [f"--gpu-architecture={architecture}".encode(), b"--ptxas-options=--verbose"]
+        options = [f"--gpu-architecture={architecture}".encode(), *flags]
         [status] = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
         _checked(nvrtc.nvrtcGetProgramLog(program, log))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from srgrad_engine.backends.gpu.device import Buffer, Device, DeviceFull, DeviceLost
@@ -27,7 +28,7 @@ class Gpu:
 
     def __init__(self, device: Device, budget: int) -> None:
         self.device, self.description = device, device.description
-        self.tables: Lru[Buffer] = Lru(budget)
+        self.tables: Lru[tuple[Buffer, Buffer] | None] = Lru(budget)
         self.allowance = 1e8
         self.lost: str | None = None
         self._scratch: dict[str, tuple[Buffer, int]] = {}
@@ -70,19 +71,20 @@ class Gpu:
             self.device.write(buffer, values)
         return buffer
 
-    def resident(self, table: Table) -> Buffer:
-        """The matrix of a table that is within the budget."""
-        buffer = self.tables.get(table.serial)
-        if buffer is None:
+    def resident(self, table: Table) -> tuple[Buffer, Buffer]:
+        """The matrix of a table that is within the budget, and where each column starts in it."""
+        buffers = self.tables.get(table.serial)
+        if buffers is None:
+            columns, length = table.matrix.shape
             # Others make room first, so that the budget holds at every moment.
             self.tables.put(table.serial, None, table.matrix.nbytes)
             try:
-                buffer = self.upload(table.matrix)
+                buffers = self.upload(table.matrix), self.upload(np.arange(columns) * length)
             except DeviceFull:
                 self.tables.discard(table.serial)
                 raise
-            self.tables.put(table.serial, buffer, table.matrix.nbytes)
-        return buffer
+            self.tables.put(table.serial, buffers, table.matrix.nbytes)
+        return buffers
 
     def release_memory(self) -> None:
         self._scratch.clear()

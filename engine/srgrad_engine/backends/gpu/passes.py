@@ -92,8 +92,7 @@ class Pass:
         rows[listed] = numbers[rows[listed]]
         spans["first"][sent] = offsets_of(counts)[:-1]
         if not self._streamed:
-            starts = np.arange(len(matrix)) * matrix.shape[1]
-            return spans, [gpu.resident(self._table), gpu.stage("starts", starts), gpu.stage("numbers", rows)]
+            return spans, [*gpu.resident(self._table), gpu.stage("numbers", rows)]
         columns = self._programs.columns
         values, starts = np.empty((len(columns), len(rows))), np.zeros(len(matrix), np.int64)
         for column, copy in zip(columns.tolist(), values, strict=True):

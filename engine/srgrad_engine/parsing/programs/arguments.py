@@ -38,7 +38,7 @@ def _uses(body: list[ast.stmt]) -> tuple[set[str], set[str]]:
 
 
 def arguments_for(reader: Reader, function: Function) -> dict[str, Value]:
-    """Theta, declared parameters and defaults. The other arguments are features."""
+    """Bind the main function's arguments: theta, declared parameters, defaults, and else features."""
     trace, vocabulary, signature = reader.trace, reader.trace.vocabulary, function.node.args
     listed = [*function.positional, *signature.kwonlyargs]
     sequences, matrices = _uses(reader.syntax.body)
@@ -64,7 +64,7 @@ def arguments_for(reader: Reader, function: Function) -> dict[str, Value]:
 
 
 def _features(reader: Reader, arguments: dict[str, ast.arg], matrices: set[str]) -> dict[str, Value]:
-    """By name, else by position. A single argument that is used as a matrix is all of them."""
+    """Bind arguments to features, by name or else position. A lone one that is used as a matrix gets all."""
     trace, vocabulary = reader.trace, reader.trace.vocabulary
     features, values = vocabulary.schema.features, dict[str, Value]()
     for position, (name, argument) in enumerate(arguments.items()):

@@ -39,7 +39,7 @@ COMPLEX = "Python's power of a negative number may be complex, which has no plac
 
 
 def derived(name: str, term: Term, operands: Sequence[Number]) -> Number:
-    """The number whose term the function of this name has made from these."""
+    """Wrap the term that the function `name` made from these operands in a Number of the right kind."""
     kind = max(operand.kind for operand in operands[name == "where" :])
     if name not in _KEEP_KINDS:
         kind = Kind.BOOL if name in _TESTS else max(kind, Kind.INT) if name in _KEEP_INTEGERS else Kind.FLOAT
@@ -52,6 +52,7 @@ def derived(name: str, term: Term, operands: Sequence[Number]) -> Number:
 
 
 def _finiteness(name: str, operands: Sequence[Number]) -> Finiteness | None:
+    """What a test such as `isnan`, or logic on such tests, gives where all is finite."""
     if name in ("isfinite", "isnan", "isinf"):
         return Finiteness(name == "isfinite", (operands[0].term,))
     tests = [operand.finiteness for operand in operands if operand.finiteness]
@@ -62,7 +63,7 @@ def _finiteness(name: str, operands: Sequence[Number]) -> Finiteness | None:
 
 
 def applied(name: str, *operands: Number) -> Number:
-    """An operator of the table, as a formula means it."""
+    """Apply an operator of the table as a formula means it, and work out its value if that is constant."""
     result = derived(name, Term(name, tuple(operand.term for operand in operands)), operands)
     values = [operand.value for operand in operands]
     if name in _ON_CONSTANTS and None not in values:
@@ -74,12 +75,12 @@ def applied(name: str, *operands: Number) -> Number:
 
 
 def operate(trace: Trace, name: str, *values: Value) -> Value:
-    """`applied` to each entry of arrays."""
+    """Apply an operator of the table to each entry of these values, with broadcasting."""
     return trace.element_wise(partial(applied, name), *values)
 
 
 def as_numpy(trace: Trace, name: str, *operands: Number) -> Number:
-    """An operator of the table, as NumPy means it where that differs for booleans, integers and NaN."""
+    """Apply an operator of the table as NumPy means it, which differs for booleans, integers and NaN."""
     if not trace.typed:
         return applied(name, *operands)
     kind, last = max(operand.kind for operand in operands), operands[-1]
@@ -96,7 +97,7 @@ def as_numpy(trace: Trace, name: str, *operands: Number) -> Number:
 
 
 def as_python(trace: Trace, name: str, *operands: Number, in_an_array: bool = False) -> Number:
-    """One of Python's signs. On plain constants it is Python's own, and it may raise in a user's function."""
+    """Apply one of Python's signs: as Python does on plain constants, and perhaps raising in a function."""
     single = not (in_an_array or any(operand.by_row for operand in operands))
     constant = single and all(operand.value is not None for operand in operands)
     kinds = [operand.kind for operand in operands]
@@ -130,7 +131,7 @@ def as_python(trace: Trace, name: str, *operands: Number, in_an_array: bool = Fa
 
 
 def as_math(trace: Trace, name: str, result: Number, operands: Sequence[Number]) -> Number:
-    """The result of a function of `math`, which raises where NumPy's would give NaN or infinity."""
+    """Adapt a result to the function of `math`, which raises where NumPy's would give NaN or infinity."""
     if result.kind != Kind.BOOL and name in ("floor", "ceil", "trunc"):
         result.kind = Kind.INT
         to_an_integer(trace, operands[0])
@@ -153,7 +154,7 @@ def as_math(trace: Trace, name: str, result: Number, operands: Sequence[Number])
 
 
 def to_an_integer(trace: Trace, number: Number) -> None:
-    """In a user's function, Python raises where it makes an integer of NaN or infinity."""
+    """Trace the exception that Python raises in a user's function on making an integer of NaN or infinity."""
     if trace.path and number.kind == Kind.FLOAT:
         _may_raise(trace, "ValueError", lambda: _first_to_be("nan", number, ()))
         _may_raise(trace, "OverflowError", lambda: _first_to_be("infinite", number, ()))
@@ -172,7 +173,7 @@ def _first_to_be(fault: str, result: Number, operands: Sequence[Number]) -> Numb
 
 
 def _may_raise(trace: Trace, exception: str, condition: Callable[[], Number]) -> None:
-    """Take the way to a handler where the condition holds. Without one, the result is just not finite."""
+    """Raise into the program's handler where the condition holds. With none, the result is not finite."""
     if not trace.catches(exception):
         return
     raising = condition()
@@ -185,7 +186,7 @@ def _may_raise(trace: Trace, exception: str, condition: Callable[[], Number]) ->
 
 
 def cast(number: Number, kind: Kind) -> Number:
-    """A new number of this kind."""
+    """Convert a number to a new one of this kind, as `astype` does."""
     if kind < number.kind:
         number = applied("ne", number, count(0)) if kind == Kind.BOOL else applied("trunc", number)
     number = number.copy()

@@ -57,7 +57,7 @@ def attribute(trace: Trace, owner: Value, name: str) -> Value:
 
 
 def copy_of(trace: Trace, a: Value, dtype: Value = None, *, copy: Value = True) -> Value:
-    """A new array. Without `copy`, one that is of the right kind already is itself."""
+    """Copy an array, as `np.array` does. Without `copy`, one that already has the right kind is returned."""
     kind = None if dtype is None else kind_named(dtype)
     copying = copy is True or (copy is not None and bool(as_integer(copy)))
     if isinstance(a, Theta) and kind in (None, Kind.FLOAT):
@@ -115,7 +115,7 @@ def _reshape(trace: Trace, a: Value, *shape: Value) -> Value:
 
 
 def _ravel(trace: Trace, a: Value) -> Value:
-    """A view if the values lie side by side in memory, and otherwise a copy."""
+    """Flatten an array: to a view if its values lie side by side in memory, and otherwise to a copy."""
     if isinstance(a, Theta):
         return a
     array = trace.array(a)
@@ -178,7 +178,7 @@ def _arange(trace: Trace, start: Value, stop: Value = None, step: Value = None, 
 
 
 def _constant(value: int, like: bool) -> Callable[..., Value]:
-    """`zeros` or `ones`, or with `like` their twins that take an array."""
+    """Make `np.zeros` or `np.ones` or, with `like`, their twins that take an array."""
     if like:
         return lambda trace, a, dtype=None: _filled_like(trace, a, count(value), dtype)
     return lambda trace, shape, dtype="float": _filled(trace, shape, count(value), dtype or "float")

@@ -57,6 +57,7 @@ def result_of(trace: Trace, value: Value) -> Term:
 
 
 def _result(reader: Reader, body: list[ast.stmt]) -> Value:
+    """Run a program, and return its last value or that of its main function."""
     scope: Scope = ChainMap()
     *first, last = body
     ends_in_a_value = isinstance(last, ast.Expr) and not _is_remark(last.value)
@@ -102,7 +103,7 @@ def _names_in(statement: ast.stmt) -> set[str]:
 def _main_function(
     reader: Reader, body: list[ast.stmt], ends_in_an_assignment: bool
 ) -> ast.FunctionDef | None:
-    """The `def` that no other uses. Of several, the one that takes theta."""
+    """Find the `def` that is the model: the one that no other uses or, of several, that takes theta."""
     functions = [statement for statement in body if isinstance(statement, ast.FunctionDef)]
     if len(functions) == 1 and not ends_in_an_assignment:
         return functions[0]

@@ -49,7 +49,7 @@ _BY_DATA = (
 
 
 def _is_instance(trace: Trace, value: Value, types: ast.expr) -> bool:
-    """By the last names of the types, as they are written."""
+    """Answer a program's `isinstance`, going by the last names of the types as they are written."""
     names = {getattr(node, "attr", getattr(node, "id", "")) for node in ast.walk(types)} - {"", "np", "numpy"}
     if not names <= {"ndarray", "list", "tuple", "float", "int", "complex"}:
         raise InvalidExpression("isinstance knows only np.ndarray, list, tuple, float, int and complex")
@@ -147,7 +147,7 @@ class Expressions(ABC):
         raise InvalidExpression(f"{kind} has no place in a model")
 
     def _literal(self, node: ast.expr, number: float) -> Number:
-        """A sign belongs to its literal. A decimal is one term, however often a loop meets it."""
+        """Make a literal's number, with its sign. A decimal is one term, however often it is met."""
         if not abs(number) <= sys.float_info.max:
             raise InvalidExpression(INFINITE)
         value = -float(number) if isinstance(node, ast.UnaryOp) else float(number)
@@ -170,7 +170,7 @@ class Expressions(ABC):
         return found
 
     def _signed(self, name: str, *values: Value) -> Value:
-        """One of Python's signs, which is NumPy's where an operand is an array."""
+        """Apply one of Python's signs, which has NumPy's meaning where an operand is an array."""
         if all(isinstance(value, list | tuple) for value in values):
             raise InvalidExpression(
                 "Python does not apply this to each entry of a list; make an array of it first"
@@ -203,6 +203,7 @@ class Expressions(ABC):
         raise InvalidExpression(_BY_DATA)
 
     def _first_deciding(self, node: ast.BoolOp, scope: Scope) -> Value:
+        """Evaluate `and` or `or` as Python does, to the first operand that decides it."""
         for operand in node.values[:-1]:
             value = self.value(operand, scope)
             if self._truth(value, node) == isinstance(node.op, ast.Or):
@@ -227,7 +228,7 @@ class Expressions(ABC):
         return result
 
     def _chain(self, node: ast.BinOp, scope: Scope) -> Value:
-        """A long sum leans to the left, and is walked without recursion."""
+        """Evaluate a chain of binary operators without recursion, since a long sum nests deeply."""
         chain = [node]
         while isinstance(chain[-1].left, ast.BinOp):
             chain.append(chain[-1].left)
@@ -266,7 +267,7 @@ class Expressions(ABC):
         return self._signed(name, a, b)
 
     def _is_xor(self, a: Value, b: Value) -> bool:
-        """Of a ^ between these values, which is otherwise a power."""
+        """Whether a ^ between these values is xor. Otherwise it is a power."""
         sides = [self.trace.array(side) for side in (a, b)]
         cells = [cell for side in sides for cell in side.cells.flat]
         if not self.trace.typed:
@@ -299,7 +300,7 @@ class Expressions(ABC):
                 yield scope
 
     def _dotted(self, node: ast.expr, scope: Scope) -> str | None:
-        """A name such as `np.exp`, if its first part is none of the program's own."""
+        """The dotted name that a node spells, such as `np.exp`, unless the program defines its start."""
         parts = []
         while isinstance(node, ast.Attribute):
             parts.append(node.attr)
@@ -317,7 +318,7 @@ class Expressions(ABC):
         return arrays.attribute(self.trace, owner, node.attr)
 
     def _subscript(self, node: ast.Subscript, scope: Scope) -> Value:
-        """Beside Python's meanings, it has those of a formula: `t[0]`, `x[:, 0]` and `a[well]`."""
+        """Evaluate a subscript as Python does, or as a formula's `t[0]`, `x[:, 0]` or `a[well]`."""
         vocabulary = self.trace.vocabulary
         name = self._dotted(node.value, scope)
         category = (self._dotted(node.slice, scope) or "").strip("`")
@@ -340,7 +341,7 @@ class Expressions(ABC):
         return part(self.trace, self.value(node.value, scope), index)
 
     def _call(self, node: ast.Call, scope: Scope) -> Value:
-        """A name is a function only before a bracket, so a column may be called `exp`."""
+        """Evaluate a call. A name is a function only before a bracket, so a column may be called `exp`."""
         callee, owner, method = node.func, None, None
         function: Value
         if isinstance(callee, ast.Name) and callee.id not in scope:
@@ -349,9 +350,11 @@ class Expressions(ABC):
                 return None
             if function.name == "isinstance" and len(node.args) == 2:
                 return count(_is_instance(self.trace, self.value(node.args[0], scope), node.args[1]))
-            own = library.is_built_in(function.name) or self.trace.vocabulary.defines(function.name)
+            defined = library.is_built_in(function.name) or self.trace.vocabulary.defines(function.name)
             # NumPy's star gives these names to functions of its own, whose second argument is the axis.
-            if self.starred and (not own or (self.starred[-1] == "numpy" and function.name in _IN_NUMPY_TOO)):
+            if self.starred and (
+                not defined or (self.starred[-1] == "numpy" and function.name in _IN_NUMPY_TOO)
+            ):
                 function = External(f"{self.starred[-1]}.{function.name}")
         elif isinstance(callee, ast.Attribute):
             owner = self.value(callee.value, scope)

@@ -46,7 +46,7 @@ def _place(index: Value, length: int) -> int:
 
 
 def _places(trace: Trace, index: Value, length: int) -> list[int]:
-    """Of a list of places, or of a truth value for each."""
+    """The places that an index picks, which is a list of places or has a truth value for each."""
     array = trace.array(index)
     listed = trace.items(array)
     if shapes.kind_of(array) != Kind.BOOL:
@@ -57,7 +57,7 @@ def _places(trace: Trace, index: Value, length: int) -> list[int]:
 
 
 def _of_theta(trace: Trace, theta: Theta, index: Value) -> _Selection | None:
-    """A part that is counted from theta's start, and so does not depend on its length."""
+    """Select a part of theta that is counted from its start. None if the index needs theta's length."""
     places: Any = None
     if isinstance(index, slice) and index.stop is not None:
         ends = index.start or 0, index.stop, index.step or 1
@@ -102,7 +102,7 @@ def _select(trace: Trace, whole: Value, index: Value) -> _Selection:
 
 
 def _for_each_axis(array: Array, index: Value) -> list[Value]:
-    """With `:` for `...` and for the axes that are left out."""
+    """Spell out an index for each axis, with `:` for `...` and for the axes that are left out."""
     indices = list(index) if isinstance(index, tuple) else [index]
     lacking = array.cells.ndim - sum(each not in (None, ...) for each in indices)
     if lacking < 0:
@@ -123,6 +123,7 @@ def _condition(array: Array, index: Value) -> Number:
 
 
 def part(trace: Trace, whole: Value, index: Value) -> Value:
+    """Evaluate `whole[index]`, as a view wherever NumPy gives one."""
     if isinstance(whole, list | tuple):
         trace.spend(len(whole) if isinstance(index, slice) else 0)
         return whole[index if isinstance(index, slice) else _place(index, len(whole))]
@@ -192,7 +193,7 @@ def store(trace: Trace, target: Value, value: Value) -> None:
 
 
 def _write(trace: Trace, target: Array, value: Value, condition: Number | None = None) -> None:
-    """In place, on the rows where any condition holds."""
+    """Write a value into an array in place, on the rows where the condition holds if there is one."""
     new = trace.array(value)
     if shapes.broadcast_shape([target, new]) != (target.cells.shape, target.rows_axis):
         raise shapes.mismatch([target, new])

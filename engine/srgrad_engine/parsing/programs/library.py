@@ -68,7 +68,7 @@ def is_built_in(name: str) -> bool:
     return name in _BY_FULL_NAME
 
 
-def _own_function(trace: Trace, name: str) -> Callable[..., Value] | None:
+def _array_function(trace: Trace, name: str) -> Callable[..., Value] | None:
     module, bare = module_of(name), without_module(name)
     if module and bare == "reduce":
         operator = BY_CODE[trace.vocabulary.function(name.removesuffix(".reduce"))].name
@@ -78,14 +78,14 @@ def _own_function(trace: Trace, name: str) -> Callable[..., Value] | None:
 
 def require_known(trace: Trace, name: str) -> None:
     vocabulary = trace.vocabulary
-    if not (vocabulary.defines(name) or _own_function(trace, name) or vocabulary.dialect.macro(name)):
+    if not (vocabulary.defines(name) or _array_function(trace, name) or vocabulary.dialect.macro(name)):
         vocabulary.function(name)
 
 
 def call(trace: Trace, name: str, operands: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     if trace.vocabulary.defines(name):
         return _users_function(trace, name, operands, keywords)
-    if function := _own_function(trace, name):
+    if function := _array_function(trace, name):
         macros.require_signature(name, function, [trace, *operands], keywords)
         return function(trace, *operands, **keywords)
     keywords = dict(keywords)
@@ -123,7 +123,7 @@ def call_method(
 def _users_function(
     trace: Trace, name: str, operands: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value:
-    """One of the request's `functions`."""
+    """Write out a call of one of the request's `functions`, on each entry of its operands."""
     if keywords or not trace.vocabulary.functions:
         raise InvalidExpression(f"{quoted(name)} is one of `functions`, whose operands are given in order")
     template = trace.vocabulary.functions.template(name, len(operands), trace.context.deadline)
@@ -181,7 +181,7 @@ def _operator(trace: Trace, spelling: str, name: str, *numbers: Number) -> Numbe
 def _as_its_module(
     trace: Trace, spelling: str, name: str, result: Number, operands: Sequence[Number]
 ) -> Number:
-    """The result of a function, with what the module in its `spelling` adds to the meaning of its `name`."""
+    """Adapt the result of the function `name` to what it means in the module of its `spelling`."""
     module, kind = module_of(spelling), max(operand.kind for operand in operands)
     if module == "math":
         return as_math(trace, name, result, operands)

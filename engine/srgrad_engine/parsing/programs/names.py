@@ -33,7 +33,7 @@ def external(name: str) -> Value:
 
 
 def undefined(trace: Trace, name: str, starred: list[str]) -> Value:
-    """`starred` has the modules that were imported with a star."""
+    """Resolve a name that the program has not defined. `starred` lists the modules imported with a star."""
     with suppress(InvalidExpression):
         return trace.named(name, hints=False)
     dialect = trace.vocabulary.dialect

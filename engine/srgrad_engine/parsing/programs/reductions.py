@@ -52,7 +52,7 @@ def _along(array: Array, axis: int) -> list[Value]:
 
 
 def ufunc_reduce(operator: str, trace: Trace, array: Value, axis: Value = False) -> Value:
-    """As `np.maximum.reduce`."""
+    """Reduce an array by an operator along an axis other than the rows', as `np.maximum.reduce` does."""
     array = trace.array(array)
     chosen = shapes.axis_in(array, 0 if axis is False else as_integer(axis))
     if chosen == array.rows_axis:
@@ -61,7 +61,7 @@ def ufunc_reduce(operator: str, trace: Trace, array: Value, axis: Value = False)
 
 
 def _over_the_rows(trace: Trace, name: str, ddof: int, cell: Number) -> Number:
-    """A constant of the dataset or, for a test of finiteness, its outcome where the model is finite."""
+    """Reduce a column over the rows to a constant, or a finiteness test to its outcome if all is finite."""
     if cell.mask:
         raise InvalidExpression("a statistic is taken over all the rows, and not over some")
     if name == "prod":
@@ -100,7 +100,7 @@ def statistic(
     ddof: Value = None,
     keepdims: Value = None,
 ) -> Value:
-    """One of NumPy's reductions, along one axis or all."""
+    """Apply one of NumPy's reductions, such as `sum` or `std`, along one axis or all."""
     if dtype is not None and (name in ("min", "max") or kind_named(dtype) != Kind.FLOAT):
         raise InvalidExpression(f"np.{name} takes no such type here")
     if name in ("all", "any") and isinstance(a, Number) and not a.by_row:
@@ -149,14 +149,14 @@ def _python_sum(trace: Trace, values: Value, start: Value = None) -> Value:
 
 
 def _python_reduction(name: str, trace: Trace, values: Value) -> Value:
-    """`all`, `any`, `math.prod`, or `min` and `max` of one sequence."""
+    """Apply Python's `all`, `any`, `math.prod`, `min` or `max` to one sequence."""
     if isinstance(values, Number):
         return statistic(name, trace, values)
     return combined(trace, _COMBINING[name], trace.items(values))
 
 
 def _python_extreme(name: str, trace: Trace, first: Value, *more: Value) -> Value:
-    """On single numbers Python keeps the earlier of two unless the later beats it, which NaN never does."""
+    """Apply Python's `min` or `max`: the earlier number stays unless beaten, and NaN beats none."""
     if isinstance(first, Number) and not more:
         return statistic(name, trace, first)
     items = [first, *more] if more else trace.items(first)
@@ -167,7 +167,7 @@ def _python_extreme(name: str, trace: Trace, first: Value, *more: Value) -> Valu
 
 
 def _dot(trace: Trace, a: Value, b: Value) -> Value:
-    """Theta is taken to be as long as the other side needs."""
+    """Trace `np.dot` or `@`. Theta is taken to be as long as the other side needs."""
     if isinstance(b, Theta) and not isinstance(a, Theta) and (a := trace.array(a)).cells.ndim:
         b = trace.items(b, a.cells.shape[-1])
     elif isinstance(a, Theta) and not isinstance(b, Theta) and (b := trace.array(b)).cells.ndim:

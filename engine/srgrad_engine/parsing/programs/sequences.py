@@ -48,7 +48,7 @@ def range_of(trace: Trace, first: Value, second: Value = None, step: Value = Non
 
 
 def _zip(trace: Trace, *sequences: Value, strict: Value = None) -> Stream:
-    """Theta is taken to be as long as the other sequences need."""
+    """Trace Python's `zip`. Theta is taken to be as long as the other sequences need."""
     endless = not all(isinstance(sequence, Theta) for sequence in sequences)
     return Stream(zip(*(trace.each(sequence, endless) for sequence in sequences), strict=False))
 

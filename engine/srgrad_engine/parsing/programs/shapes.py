@@ -16,7 +16,7 @@ def cells_of(numbers: Iterable[Number], shape: Sequence[int]) -> Cells:
 
 
 def as_value(array: Array) -> Value:
-    """What a program sees of an array. A scalar is a copy, and an array of rows is a view."""
+    """Turn an array into the value that a program sees: a scalar is a copy, and an array of rows a view."""
     if array.cells.ndim > _MOST_AXES:
         raise TooLarge(f"an array may have {_MOST_AXES} axes")
     if array.cells.ndim > 1 and not array.cells.size:
@@ -27,7 +27,7 @@ def as_value(array: Array) -> Value:
 
 
 def new_array(numbers: Iterable[Number], shape: Sequence[int], rows_axis: int | None) -> Array:
-    """An array of copies of these numbers, which get one kind and, if it has rows, one choice of those."""
+    """Make an array of copies of these numbers, with one kind and, if it has rows, one mask."""
     array = Array(cells_of((number.copy() for number in numbers), shape), rows_axis)
     kind, mask = kind_of(array), shared_mask(array.cells.flat)
     for cell in array.cells.flat:
@@ -47,7 +47,7 @@ def kind_of(array: Array) -> Kind:
 
 
 def shared_mask(numbers: Iterable[Number]) -> bytes | None:
-    """The condition that has picked the rows of all those numbers that have any."""
+    """The mask that all the by-row numbers among these share. Different masks are refused."""
     masks = {number.mask for number in numbers if number.by_row}
     if len(masks) > 1:
         raise InvalidExpression("these arrays hold different rows; index them with the same condition")
@@ -67,7 +67,7 @@ def mismatch(arrays: Sequence[Array]) -> InvalidExpression:
 
 
 def broadcast_shape(arrays: Sequence[Array]) -> tuple[tuple[int, ...], int | None]:
-    """By NumPy's rule, with the axis of the rows. A row may meet no other row."""
+    """The arrays' broadcast shape by NumPy's rule, and its axis of rows. A row may meet no other row."""
     try:
         shape = np.broadcast_shapes(*(array.cells.shape for array in arrays))
     except ValueError:
@@ -81,7 +81,7 @@ def broadcast_shape(arrays: Sequence[Array]) -> tuple[tuple[int, ...], int | Non
 
 
 def axis_in(array: Array, axis: int, more: int = 0) -> int:
-    """Counted from 0, among the array's axes and so many `more`."""
+    """Check an axis, and count it from 0 among the array's axes and so many `more`."""
     axes = array.cells.ndim + more
     if not -axes <= axis < axes:
         raise InvalidExpression(f"an array of the shape {_written(array)} has no axis {axis}")

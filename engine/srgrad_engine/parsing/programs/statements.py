@@ -106,7 +106,7 @@ class Reader(Expressions):
         return None
 
     def _try(self, node: ast.Try, scope: Scope) -> Exit | None:
-        """Arithmetic on arrays raises nothing, but that on Python's own numbers may."""
+        """Run a `try` statement. Arithmetic on arrays raises nothing, but on Python's numbers it may."""
         trace = self.trace
         depth, calls, typed, others = self.depth, len(self.calling), trace.typed, trace.handled
         trace.handled = [*others, *(partial(_catches, handler) for handler in node.handlers)]
@@ -134,7 +134,7 @@ class Reader(Expressions):
         return self.block(node.orelse, scope)
 
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
-        """It only gives names: nothing is imported."""
+        """Bind the names of an `import` statement. Nothing is really imported."""
         for alias in node.names:
             if isinstance(node, ast.Import):
                 name = alias.name if alias.asname else alias.name.partition(".")[0]
@@ -161,7 +161,7 @@ class Reader(Expressions):
                 raise InvalidExpression("only a name, or a part of a list or an array, can be assigned")
 
     def _unpacked(self, targets: Sequence[ast.expr], value: Value) -> list[Value]:
-        """Theta may be longer than the names that take it, as it may for any model."""
+        """Unpack a value for these targets. Theta may be longer than they are, as it may for any model."""
         star = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
         if isinstance(value, Theta) and star in (None, len(targets) - 1):
             first = self.trace.items(value, len(targets) if star is None else star)
@@ -179,7 +179,7 @@ class Reader(Expressions):
         return items
 
     def _update(self, node: ast.AugAssign, scope: Scope) -> None:
-        """An array or a list changes in place, so that its other names see the change."""
+        """Run an assignment such as `+=`. An array or a list changes in place, under all its names."""
         old, change = self.value(node.target, scope), self.value(node.value, scope)
         if isinstance(old, list) and isinstance(node.op, ast.Add) and not is_array(change):
             old += self.trace.items(change)

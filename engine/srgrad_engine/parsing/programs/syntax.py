@@ -96,7 +96,7 @@ class Syntax:
         return f"line {len(above)}, {quoted((above[-1] + rest).strip())}"
 
     def at(self, node: ast.expr | ast.stmt | ast.arg, refusal: Refusal) -> Refusal:
-        """The refusal, with the node's line."""
+        """Make a copy of a refusal that names the node's line."""
         position = self._position(node.lineno, node.col_offset)
         detail = f"{self._line_at(position)}: {refusal}"
         return TooLarge(detail) if isinstance(refusal, TooLarge) else InvalidExpression(detail, position)

@@ -51,6 +51,7 @@ class Path:
     numpys: bool = False
 
     def decide(self, condition: Number) -> bool:
+        """Say whether a condition holds on this path, and record it unless constants decide it."""
         if condition.value is not None:
             return bool(condition.value)
         if condition.mask:
@@ -82,6 +83,7 @@ class Trace:
         self._steps = self._next_look = 0
 
     def spend(self, steps: int) -> None:
+        """Count steps against the program's budget, and check the deadline now and then."""
         self._steps += steps
         most = _STEPS_A_NODE * self.vocabulary.limits.nodes
         if self._steps > most:
@@ -91,7 +93,7 @@ class Trace:
             self.context.deadline.check()
 
     def named(self, spelling: str, hints: bool = True) -> Number:
-        """A feature, a parameter or a constant."""
+        """The number that a spelling stands for: a feature, a parameter or a constant."""
         if spelling not in self._named:
             code, payload = self.vocabulary.resolve(spelling, hints)
             value = float(payload) if code == CONST else None
@@ -127,7 +129,7 @@ class Trace:
         return max(length - theta.start, 0)
 
     def assume(self, test: Term, finiteness: Finiteness) -> Number:
-        """The outcome of a test on finite values. Where it has the other one, the model is not finite."""
+        """Assume that a test has its outcome for finite values. Where it has not, the model is not finite."""
         self.guards.append((test, finiteness))
         return count(finiteness.outcome)
 
@@ -135,7 +137,7 @@ class Trace:
         return any(handles(exception) for handles in self.handled)
 
     def each(self, value: Value, endless: bool = False) -> Iterator[Value]:
-        """What a loop over a value meets, each read in its turn. An `endless` theta needs no length."""
+        """Iterate lazily over a value, as the program's loop would. An `endless` theta needs no length."""
         items: Iterator[Value]
         if isinstance(value, Theta):
             places = counting() if endless else range(self.theta_length(value))
@@ -151,6 +153,7 @@ class Trace:
         return self._counted(items)
 
     def _counted(self, items: Iterator[Value]) -> Iterator[Value]:
+        """Yield the items, spending a step on each, and refuse a generator that reads itself."""
         while id(items) not in self._running:
             self._running.add(id(items))
             try:
@@ -164,13 +167,13 @@ class Trace:
         raise InvalidExpression("a generator cannot go through itself")
 
     def items(self, value: Value, at_least: int | None = None) -> list[Value]:
-        """Of a sequence. Theta's length need not be known if the caller wants only its first few."""
+        """List a sequence's items. Theta's length need not be known to take its first `at_least`."""
         if isinstance(value, Theta) and at_least is not None:
             return list(islice(self.each(value, endless=True), at_least))
         return list(self.each(value))
 
     def array(self, value: Value) -> Array:
-        """As `np.asarray` gives it: a view of an array, and a new one of anything else."""
+        """Convert a value as `np.asarray` does: to a view of an array, and a new array of anything else."""
         if isinstance(value, Array):
             self.spend(value.cells.size)
             return value
@@ -198,7 +201,7 @@ class Trace:
         return joined
 
     def element_wise(self, function: Callable[..., Number], *values: Value) -> Value:
-        """NumPy's broadcasting of a function that takes numbers."""
+        """Apply a function of numbers to each entry of these values, with NumPy's broadcasting."""
         self.spend(1)
         if not any(isinstance(value, SEQUENCES) for value in values):
             return function(*map(as_number, values))

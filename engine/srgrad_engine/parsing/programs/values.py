@@ -25,7 +25,7 @@ class Kind(IntEnum):
 
 
 class Finiteness(NamedTuple):
-    """Of a test such as `np.isnan(r)`: its outcome where all its `subjects` are finite."""
+    """What a test such as `np.isnan(r)` gives where all its `subjects` are finite."""
 
     outcome: bool
     subjects: tuple[Term, ...]
@@ -109,7 +109,7 @@ SEQUENCES = list, tuple, Array, Theta, Stream
 
 
 def count(value: int) -> Number:
-    """An integer or a truth value that is known as the program is read."""
+    """Make the Number of an integer or a truth value that is known as the program is read."""
     kind = Kind.BOOL if isinstance(value, bool) else Kind.INT
     return Number(leaf(CONST, float(value)), float(value), counted=True, kind=kind)
 

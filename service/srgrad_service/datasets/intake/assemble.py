@@ -65,7 +65,7 @@ def assemble(sheet: Sheet, roles: Roles, folder: Path, settings: Settings) -> As
 
 
 def _with_counted_index(sheet: Sheet) -> Sheet:
-    """`reset_index` leaves a first column called `index`. Only its values tell it from a measured one."""
+    """Take a first column `index` for row labels if it counts from 0, as `reset_index` leaves it."""
     if sheet.names[:1] != ["index"] or (first := next(sheet.batches, None)) is None:
         return sheet
     try:
@@ -90,7 +90,7 @@ class _Checker:
         self.coders = {name: Coder(name, sheet.padded) for name in schema.categories}
 
     def block(self, batch: Sequence[Cells]) -> Floats:
-        """A row for each of the schema's names, and a column for each row that is kept."""
+        """Check a batch, and make it a matrix of the schema's names × the rows that are kept."""
         for place in self._unnamed:
             self._require_empty(place, batch[place])
         block = np.zeros((len(self._schema.names), len(batch[0])))
@@ -180,7 +180,7 @@ def _transpose(
     labels: Mapping[str, tuple[Labels, Floats]],
     path: Path,
 ) -> None:
-    """Each category has its labels, and the final code for each code in the blocks."""
+    """Write the blocks as a column file. By category, `labels` has the labels and each code's final one."""
     rows = sum(lengths)
     with path.open("wb") as file:
         shape = len(kept.names), padded_length(rows)

@@ -13,6 +13,7 @@ import pyarrow.parquet
 
 from srgrad_engine.errors import InvalidDataset, TooLarge
 from srgrad_service.datasets.intake.sheet import CELLS_AT_ONCE, Cells, Sheet, check_size, default_names
+from srgrad_service.wire.arrow.streams import rows_of
 
 # Enough for the names of ten thousand fields.
 _LONGEST_NPY_HEADER = 1 << 19
@@ -63,27 +64,9 @@ def read_arrow_stream(path: Path, limit: int) -> Sheet:
     with _reading("Arrow IPC"):
         reader = pa.ipc.open_stream(pa.memory_map(str(path)))
         messages = pa.ipc.MessageReader.open_stream(pa.memory_map(str(path)))
-        rows = sum(
-            _rows_of(message.metadata.to_pybytes()) for message in messages if message.type == "record batch"
-        )
+        rows = sum(rows_of(message) for message in messages if message.type == "record batch")
         check_size(rows, len(reader.schema), limit)
         return _sheet("Arrow IPC", reader.schema, reader)
-
-
-def _rows_of(message: bytes) -> int:
-    """pyarrow tells a batch's length only after decompressing it, so read Message.header.length directly."""
-
-    def number(code: str, at: int) -> int:
-        return int(struct.unpack_from("<" + code, message, at)[0])
-
-    def field(table: int, index: int) -> int:
-        fields = table - number("i", table)
-        offset = number("H", fields + 4 + 2 * index) if 4 + 2 * index < number("H", fields) else 0
-        return table + offset if offset else 0
-
-    header = field(number("I", 0), 2)
-    length = field(header + number("I", header), 0)
-    return number("q", length) if length else 0
 
 
 def read_npy(path: Path, limit: int) -> Sheet:

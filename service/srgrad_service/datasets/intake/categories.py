@@ -24,7 +24,7 @@ class Coder:
         self._kept = np.zeros(MOST_LABELS, np.bool_)
 
     def codes(self, cells: Cells, first_row: int) -> Floats:
-        """NaN where a cell is missing, which is null or empty."""
+        """Turn cells into their labels' codes, with NaN where a cell is missing, which is null or empty."""
         try:
             encoded = self._as_arrow(cells, first_row).dictionary_encode()
             distinct = encoded.dictionary.to_pylist()
@@ -68,7 +68,7 @@ class Coder:
         return self._codes.setdefault(text, len(self._codes))
 
     def keep(self, codes: Floats) -> None:
-        """A label whose rows are all dropped is none of the dataset's."""
+        """Mark these labels as used by a kept row. One whose rows are all dropped is not the dataset's."""
         self._kept[codes.astype(np.int64)] = True
 
     def finish(self) -> tuple[Labels, Floats]:
@@ -78,7 +78,10 @@ class Coder:
 
 
 def _text(value: object) -> str | None:
-    """Empty for a missing cell. pandas holds integers as floats where some are missing."""
+    """A cell's text as a label: "" if it is missing, and None if it can be no label.
+
+    A whole float counts as an integer, since pandas holds integers as floats where some are missing.
+    """
     match value:
         case None:
             return ""

@@ -123,7 +123,7 @@ def _batches(path: Path, separator: str, layout: Layout) -> Iterator[Sequence[Ce
 
 
 def _without_comments(batch: Any, numeric: bool) -> Any:
-    """Those that happen to have a cell for each column. Among labels, only a # that stands apart is one."""
+    """Drop comments that happen to have a cell for each column. Among labels, the # must stand apart."""
     first = batch.column(0)
     marked = pc.starts_with(pc.ascii_ltrim_whitespace(first), "#")
     if not pc.any(marked, min_count=0).as_py():

@@ -12,7 +12,7 @@ from srgrad_service.wire.requests import ColumnsBody, MatrixBody, Roles, ShardsB
 
 
 def read_document(path: Path, query: Roles) -> tuple[Sheet, Roles] | ShardsBody:
-    """Roles in the query count where the body gives none."""
+    """Read a JSON dataset, or a list of shards. Roles in the query count where the body gives none."""
     with reading_json():
         # Calling back for each number lets other threads have the GIL during a large body.
         document = json.loads(
@@ -36,7 +36,7 @@ def _number(text: str) -> float:
 
 
 def _integer(text: str) -> int | float:
-    """As a label, an integer of 64 bits must keep its digits."""
+    """Read a JSON integer as a float, unless it is a long one of 64 bits, whose digits a label must keep."""
     return int(text) if 15 < len(text) <= 20 else float(text)
 
 

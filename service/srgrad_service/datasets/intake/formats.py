@@ -51,7 +51,7 @@ class Unpacked(NamedTuple):
 
 
 def unpacking_seconds(path: Path) -> float:
-    """gzip can make a file a thousand times smaller."""
+    """Estimate the time to unpack an upload, given that gzip can make a file a thousand times smaller."""
     return _SECONDS_A_BYTE * path.stat().st_size * (1000 if _head(path).startswith(_GZIP) else 1)
 
 
@@ -82,7 +82,7 @@ def _is_json(head: bytes) -> bool:
 
 
 def read_upload(path: Path, options: FileOptions, limit: int) -> tuple[Sheet, Roles] | ShardsBody:
-    """Of one that has been `unpacked`."""
+    """Read an upload that has been `unpacked`, with the reader that its first bytes call for."""
     head = _head(path)
     for magic, reader in _READERS.items():
         if head.startswith(magic):

@@ -64,7 +64,7 @@ def read_layout(lines: Sequence[str], separator: str, options: FileOptions) -> L
 
 
 def _after_titles(rows: Sequence[Row], everything: Sequence[Row], extent: int) -> int:
-    """The place of the header or, without one, of the first row of data."""
+    """Skip any titles, and give the place of the header or, without one, of the first row of data."""
     opening = list(takewhile(lambda row: row.begins_with_a_word, rows))
     for place, row in enumerate(opening):
         if row.names(extent):
@@ -79,7 +79,7 @@ def _after_titles(rows: Sequence[Row], everything: Sequence[Row], extent: int) -
 
 
 def _after_preamble(rows: Sequence[Row], start: int, extent: int) -> int:
-    """Of several rows of words above the numbers, the header is the last that is not a row of units."""
+    """Find the header among several rows of words above the numbers: the last that is not a row of units."""
     worded = list(takewhile(lambda row: row.names(extent), rows[start:]))
     if len(worded) < 2 or start + len(worded) == len(rows):
         return start
@@ -113,7 +113,7 @@ def _is_header(first: Row, rest: Sequence[Row]) -> bool:
 def _header_above(
     above: Sequence[Row], rows: Sequence[Row], separator: str, options: FileOptions
 ) -> Row | None:
-    """R's header, which has no name for the row names, or one in a comment, as np.savetxt writes it."""
+    """Find a header above the rows: R's, with no name for the row names, or np.savetxt's, in a comment."""
     extent = rows[0].extent
     short = above and not above[-1].comment and extent > 2 and above[-1].names(extent - 1)
     if short and _has_row_names(rows, separator):
@@ -142,7 +142,10 @@ def _header_above(
 
 
 def _has_row_names(rows: Sequence[Row], separator: str) -> bool:
-    """They are quoted, words or a count. Beside commas, a count could be half of a decimal number."""
+    """Whether the first cells are row names: quoted, words, or a count.
+
+    Beside commas a count is not taken for one, since it could be half of a decimal number.
+    """
     firsts = [row.cells[0] for row in rows]
     counts = ([str(number) for number in range(start, start + len(rows))] for start in (0, 1))
     named = all(0 in row.words or row.opens_with_a_quote for row in rows) and len(set(firsts)) == len(rows)

@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
     @property
     def extent(self) -> int:
-        """Cells up to the last that is not empty: a spreadsheet pads a title with separators."""
+        """The count of cells up to the last filled one: a spreadsheet pads a title with separators."""
         return max(place + 1 for place, cell in enumerate(self.cells) if cell)
 
     @property
@@ -54,7 +54,7 @@ class Row(NamedTuple):
         return self.cells.index(next(filter(None, self.cells))) in self.words
 
     def names(self, extent: int) -> bool:
-        """Whether it is words across the whole width, but for the empty cells above row labels."""
+        """Whether it could name `extent` columns: it is all words, but for empty cells above row labels."""
         filled = range(self.cells.index(next(filter(None, self.cells))), extent)
         return self.extent == extent and self.words == list(filled)
 
@@ -96,6 +96,6 @@ def rows_of(lines: Sequence[str], separator: str) -> list[Row]:
 
 
 def without_comments(rows: list[Row]) -> list[Row]:
-    """Unless the first column holds numbers, a # may begin a label."""
+    """Drop the rows that are comments. Unless the first column holds numbers, a # may begin a label."""
     labels = not any(0 in row.numbers for row in rows)
     return [row for row in rows if not row.comment or (labels and row.numbers and row.cells[0][1:2].strip())]

@@ -16,7 +16,7 @@ _SAVED_INDEX = re.compile(r"Unnamed: [0-9]+(\.[0-9]+)*|__index_level_[0-9]+__")
 
 
 def assign_roles(sheet: Sheet, roles: Roles) -> tuple[Schema, list[str]]:
-    """The schema, whose `others` may yet prove not to be numbers, and the row labels left out of it."""
+    """Make a sheet's schema, whose `others` may yet prove not numeric, and list the row labels left out."""
     names = [name for name in sheet.names if name]
     _check_names(names)
     given = {
@@ -59,7 +59,7 @@ def _check_names(names: Sequence[str]) -> None:
 
 
 def _listed(given: list[str] | None, names: Sequence[str]) -> list[str] | None:
-    """A query may write `features=a,b`, unless a column has that very name."""
+    """Split a query's `features=a,b` into its names, unless a column has that very name."""
     if given and len(given) == 1 and given[0] not in names:
         return [name.strip() for name in given[0].split(",") if name]
     return given

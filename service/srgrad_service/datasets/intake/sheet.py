@@ -69,7 +69,7 @@ def check_size(rows: int, columns: int, limit: int) -> None:
 
 
 def without_dictionary(cells: Cells) -> Cells:
-    """An Arrow array of the values themselves. Arrow cannot pick from Polars' text views."""
+    """Decode an Arrow array to plain values, casting Polars' text views, from which Arrow cannot pick."""
     encoded = pa.types.is_dictionary(cells.type)
     values = cells.dictionary if encoded else cells
     if pa.types.is_string_view(values.type):
@@ -78,7 +78,7 @@ def without_dictionary(cells: Cells) -> Cells:
 
 
 def numbers(cells: Cells, notation: Notation) -> Floats:
-    """NaN where a cell is missing."""
+    """Convert a column's cells to floats, with NaN where a cell is missing, or raise NotANumber."""
     if isinstance(cells, list):
         return _from_json(cells)
     if isinstance(cells, np.ndarray):
@@ -114,7 +114,7 @@ def _from_json(cells: list[Any]) -> Floats:
 
 
 def _ungrouped(text: Cells, notation: Notation) -> Cells:
-    """Only where the marks stand between proper groups, so that 1,5 does not become 15."""
+    """Strip thousands marks, but only between proper groups of digits, so that 1,5 does not become 15."""
     mark = "[ \u00a0\u202f]" if notation.thousands == " " else re.escape(notation.thousands or "")
     fraction = f"({re.escape(notation.decimal)}[0-9]*)?"
     grouped = rf"^\s*[-+−]?[1-9][0-9]{{0,2}}({mark}[0-9]{{2,3}})*{mark}[0-9]{{3}}{fraction}\s*$"

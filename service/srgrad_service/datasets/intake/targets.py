@@ -49,13 +49,13 @@ class _Names:
         return _name_and_unit(column)[1] or self._units.get(column, "").strip("()[]") or None
 
     def _called(self, stem: str, error: str) -> str | None:
-        """Of two that differ in case alone, such as t and T, the one that is spelt as in the error's name."""
+        """The free column of this stem. Of two such as t and T, the one spelt as in the error's name."""
         found = [column for column in self._by_stem.get(stem, ()) if column != error]
         found = found if len(found) < 2 else [column for column in found if column in error]
         return found[0] if len(found) == 1 else None
 
     def owner(self, error: str) -> str | None:
-        """The free column whose error this one's name says that it is, in the same unit."""
+        """The free column whose errors this column holds, going by its name and by an equal unit."""
         (name, bracketed), unit = _name_and_unit(error), self._unit(error)
         stems = [match[1] for pattern in (_AFTER, _BEFORE) if (match := pattern.fullmatch(name))]
         found = next(filter(None, (self._called(stem, error) for stem in stems)), None)
@@ -85,7 +85,7 @@ def target_and_sigma(
     sigma: str | None,
     units: Mapping[str, str],
 ) -> tuple[str, str | None]:
-    """Those that are not given are found among the `rest`, which have no role. Doubt is refused."""
+    """Find the target and sigma, where not given, among the `rest` without a role. Doubt is refused."""
     names = _Names(columns, [*rest, *filter(None, [target])], units)
     target = target or _target(names, rest, sigma, len(columns))
     errors = [column for column in rest if column != target and names.owner(column) == target]
@@ -98,6 +98,7 @@ def target_and_sigma(
 
 
 def _target(names: _Names, rest: Sequence[str], sigma: str | None, width: int) -> str:
+    """Guess the target from the columns' names, or refuse if they leave it in doubt."""
     if not rest:
         raise InvalidDataset("no column is left to be the target")
     by_name = {_name_and_unit(column)[0]: column for column in rest}

@@ -35,14 +35,14 @@ class Task(NamedTuple):
 
 
 def _text(cell: object, decimal: str) -> object:
-    """A whole number may be a label, and so has no point."""
+    """A cell as it is written to the text. A whole number may be a label, and so has no point."""
     if not isinstance(cell, float):
         return cell
     return int(cell) if cell.is_integer() and abs(cell) < 2**53 else repr(cell).replace(".", decimal)
 
 
 def _blocks(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[bytes]:
-    """A part of the workbook, cut between rows."""
+    """Yield a part of the workbook in blocks that are cut between rows."""
     with archive.open(part) as file:
         held = b""
         while block := file.read(1 << 20):
@@ -97,11 +97,11 @@ def _write(task: Task) -> tuple[str | None, list[str]]:
 
 def main() -> None:
     task = Task(*json.load(sys.stdin))
-    for kind, most in (
-        (resource.RLIMIT_AS, task.memory),
-        (resource.RLIMIT_FSIZE, task.text_bytes),
-        (resource.RLIMIT_CORE, 0),
-    ):
+    limits = {resource.RLIMIT_FSIZE: task.text_bytes, resource.RLIMIT_CORE: 0}
+    # macOS refuses a limit on the address space.
+    if sys.platform != "darwin":
+        limits[resource.RLIMIT_AS] = task.memory
+    for kind, most in limits.items():
         hard = resource.getrlimit(kind)[1]
         resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard))
     try:

@@ -1,0 +1,63 @@
+"""The layout of a flat theta.
+
+First come the model's parameters, each with an entry for each of its labels if it has those. A loss's own
+parameters follow them. Last come a and b, if the model f is scaled to a·f + b.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from srgrad_engine.arrays import Ints, Ragged
+from srgrad_engine.data.spread import SHARED, Spread
+
+_SCALE = ["scale.a", "scale.b"]
+
+
+@lru_cache(64)
+def _numbered(count: int) -> list[str]:
+    return [f"t{index}" for index in range(count)]
+
+
+class Layout(NamedTuple):
+    """One theta of `size` entries in all. Its first parameters, as they are written, may have `names`."""
+
+    size: int
+    names: Sequence[str] = ()
+    spread: Spread | None = None
+    scaled: bool = False
+
+    @property
+    def without_scale(self) -> "Layout":
+        return Layout(self.size - len(_SCALE), self.names, self.spread) if self.scaled else self
+
+    @property
+    def written(self) -> int:
+        """The number of parameters as they are written: without a and b, and whatever their labels."""
+        return self.without_scale.size - (self.spread.extra if self.spread else 0)
+
+    def entry_names(self, labels_of: Callable[[int], Sequence[object]]) -> list[str]:
+        """Name every entry, given each category's labels. The list may be shared, and must not be changed."""
+        names = _numbered(self.written)
+        if self.names:
+            names = [*self.names[: len(names)], *names[len(self.names) :]]
+        if self.spread:
+            flat: list[str] = []
+            for name, category in zip(names, self.spread.categories, strict=False):
+                flat += (
+                    [name] if category == SHARED else [f"{name}[{label}]" for label in labels_of(category)]
+                )
+            names = flat + names[len(self.spread.categories) :]
+        return names + _SCALE if self.scaled else names
+
+
+def scale_entries(thetas: Ragged) -> Ints:
+    """For scaled thetas: a row with the places of each one's a and b among all their values."""
+    return thetas.offsets[1:, None] + np.arange(-len(_SCALE), 0)
+
+
+def without_scale(vectors: Ragged) -> Ragged:
+    """Leave out the entries of a and b from vectors that are laid out as scaled thetas."""
+    return vectors.shortened(len(_SCALE))
