@@ -1,4 +1,4 @@
-"""From text to fitted parameters on a GPU, beside one core. It needs only the engine and a driver.
+"""From text to fitted parameters on a GPU, beside one core and all. It needs only the engine and a driver.
 
 python -m benchmarks.gpu cuda|opencl [--share 0.05]
 """
@@ -65,13 +65,18 @@ def main() -> None:
 
     gpu.learn = note_and_learn
     print(f"{gpu.description.name}, with {cores} cores beside it; unseen mixed trees, 10 iterations\n")
-    print("| Trees | Rows | Precision | Fits a second | Times one core | In launches | Loss as good |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+    print(
+        "| Trees | Rows | Precision | Fits a second | × one core | × all cores | In launches | Loss as good |"
+    )
+    print("| --- " * 8 + "|")
     for count, rows in SIZES:
         data = workload.dataset(rows)
         table, trees = table_of(data), workload.finite_trees("mixed", int(count * arguments.share), data)
         few = trees[: _ROWS_FOR_THE_CORE // rows]
+        fit(CpuBackend(Runtime(), table, Deadline()), table, few[:2], False)
         core_seconds, core_losses = fit(CpuBackend(Runtime(), table, Deadline()), table, few, False)
+        many = trees[: len(few) * cores]
+        cores_seconds = fit(CpuBackend(runtime, table, Deadline()), table, many, False)[0]
         for float32 in (False, True):
             backend = GpuBackend(gpu, CpuBackend(runtime, table, Deadline()), set())
             fit(backend, table, trees, float32)
@@ -82,6 +87,7 @@ def main() -> None:
             print(
                 f"| {len(trees):,} | {rows:,} | float{32 if float32 else 64} | {len(trees) / seconds:,.0f}"
                 f" | {core_seconds / len(few) * len(trees) / seconds:.2f}"
+                f" | {cores_seconds / len(many) * len(trees) / seconds:.2f}"
                 f" | {sum(in_launches) / sum(run[0] for run in runs):.0%} | {as_good:.0%} |",
                 flush=True,
             )

@@ -1,8 +1,10 @@
-"""JAX and Operon, each used in process as its own documentation advises."""
+"""heyoka, JAX and Operon, each used in process as its own documentation advises."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import heyoka
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,18 +15,17 @@ from benchmarks.workload import Tree
 jax.config.update("jax_enable_x64", True)
 
 
-def jax_objective(tree: Tree, data: np.ndarray) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-    """Compiled, with its columns already on the device."""
+def jax_objective(tree: Tree, data: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The loss and then the gradient: compiled, with its columns already on the device."""
     columns = [jnp.asarray(column) for column in data.T]
 
     def mse(theta: Any, columns: Sequence[Any]) -> Any:
         return jnp.mean((tree.value(jnp, theta, columns) - columns[-1]) ** 2)
 
-    compiled = jax.jit(jax.value_and_grad(mse))
+    compiled = jax.jit(lambda *given: jnp.append(*jax.value_and_grad(mse)(*given)))
 
-    def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient = compiled(theta, columns)
-        return float(loss), np.asarray(gradient)
+    def objective(theta: np.ndarray) -> np.ndarray:
+        return np.asarray(compiled(theta, columns))
 
     objective(np.array(tree.theta))
     return objective
@@ -68,3 +69,35 @@ class Operon:
         """The fitted theta. Operon lists the last operand first, so its coefficients are in reverse."""
         fitted, _ = self._optimizer(self._random, built)
         return list(fitted.GetCoefficients())[::-1]
+
+
+def heyoka_objective(tree: Tree, data: np.ndarray, block: int) -> Callable[[np.ndarray], np.ndarray]:
+    """The loss and then the gradient: compiled, in SIMD batches, with theta as run-time parameters.
+
+    It takes a `block` of rows at a time, and adds their terms up with BLAS.
+    """
+    columns = heyoka.make_vars(*(f"x{at}" for at in range(data.shape[1])))
+    theta = [heyoka.par[at] for at in range(len(tree.theta))]
+    functions = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
+    model = tree.fold(
+        lambda kind, index: (theta if kind == "t" else columns)[index],
+        lambda name, *operands: (
+            operands[0] ** 2
+            if name == "square"
+            else (functions.get(name) or getattr(heyoka, name))(*operands)
+        ),
+    )
+    term = (model - columns[-1]) ** 2
+    compiled = heyoka.cfunc([term, *heyoka.diff_tensors([term], theta, 1).gradient], columns)
+    blocks = [np.ascontiguousarray(part.T) for part in np.split(data, len(data) // block)]
+    parameters, terms = np.empty((compiled.nparams, block)), np.empty((1 + len(theta), block))
+    shares = np.full(block, 1 / len(data))
+
+    def objective(at: np.ndarray) -> np.ndarray:
+        parameters[:] = at[: compiled.nparams, None]
+        total = compiled(blocks[0], outputs=terms, pars=parameters) @ shares
+        for part in blocks[1:]:
+            total += compiled(part, outputs=terms, pars=parameters) @ shares
+        return total
+
+    return objective

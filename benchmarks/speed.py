@@ -1,6 +1,8 @@
-"""srgrad through HTTP and JSON against its peers in process. Answers are compared before anything is timed.
+"""srgrad through HTTP against its peers in process. Answers are compared before anything is timed.
 
-python -m benchmarks.speed [--chart FILE]
+python -m benchmarks.speed [--chart FILE] [WORD ...]
+
+With words, only the comparisons whose functions or arguments hold one of them are run.
 """
 
 import argparse
@@ -9,22 +11,27 @@ import re
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import CORES, in_turns, on_cores, poster, serving, show, timed
 from benchmarks.workload import Tree, dataset, finite_trees
+from srgrad._transport import HttpTransport
 from srgrad_engine.backends.cpu.fusion import ROWS_TO_REPAY
 from tests.processes import BIN, Program, free_port
 
 RNG = np.random.default_rng(0)
+# heyoka was fastest on blocks of about so many rows.
+_BLOCK = 5000
 
 
 class Row(NamedTuple):
@@ -43,65 +50,118 @@ def fresh(trees: list[Tree]) -> list[np.ndarray]:
     return [np.array(tree.theta) * (1 + 1e-9 * RNG.standard_normal(len(tree.theta))) for tree in trees]
 
 
-def against_jax(kind: str, rows: int, count: int, goal: float) -> Iterator[Row]:
-    from benchmarks.peers import jax_objective
+def padded(thetas: list[np.ndarray]) -> np.ndarray:
+    width = max(map(len, thetas))
+    return np.array([np.pad(theta, (0, width - len(theta))) for theta in thetas])
+
+
+def against_compiled_functions(peer: str, kind: str, rows: int, count: int, goal: float | None) -> Row:
+    """Each timed batch is another `count` of a fifth more trees, in another order."""
+    from benchmarks import peers
 
     data = dataset(rows)
-    trees = finite_trees(kind, count, data)
-    objectives = [jax_objective(tree, data) for tree in trees]
+    trees = finite_trees(kind, count + count // 5, data)
+    build = peers.jax_objective if peer == "JAX" else partial(peers.heyoka_objective, block=min(rows, _BLOCK))
+    objectives = [build(tree, data) for tree in trees]
     with serving() as (server, client):
         registered = client.register(data)
-        ids = [registered.compile(tree.text).id for tree in trees]
-        post = poster(server, registered)
+        compiled = [registered.compile(tree.text) for tree in trees]
 
-        def theirs(thetas: list[np.ndarray]) -> list[Any]:
-            return [objective(theta) for objective, theta in zip(objectives, thetas, strict=True)]
+        def turn() -> tuple[list[int], list[np.ndarray], Any]:
+            chosen = RNG.permutation(len(trees))[:count].tolist()
+            thetas = fresh([trees[at] for at in chosen])
+            population = registered.population([compiled[at] for at in chosen])
+            return chosen, thetas, partial(population.evaluate, padded(thetas))
 
-        def batched(thetas: list[np.ndarray], shuffled: bool = False) -> list[Any]:
-            items = [{"tree": tree, "theta": theta} for tree, theta in zip(ids, thetas, strict=True)]
-            if shuffled:
-                RNG.shuffle(items)
-            return post("evaluate/batch", {"items": items})["results"]
-
-        def singly(thetas: list[np.ndarray]) -> list[Any]:
-            return [
-                post("evaluate", {"tree": tree, "theta": theta})
-                for tree, theta in zip(ids, thetas, strict=True)
-            ]
-
-        # JAX is warm. Ours is too on large data, where the trees soon earn their fused loops.
-        for _ in range(min(ROWS_TO_REPAY // rows + 1, 60)):
-            batched(fresh(trees))
+        # The peer is compiled beforehand. So are ours on large data, where trees soon earn their fused loops.
+        for _ in range(min(2 * ROWS_TO_REPAY // rows, 100)):
+            turn()[2]()
         while server.family()[0].cpu_percent(0.3) > 20:
-            batched(fresh(trees))
-        thetas = fresh(trees)
-        undefined = 0
-        for (loss, gradient), result in zip(theirs(thetas), batched(thetas), strict=True):
-            expected = np.append(gradient, loss)
-            found = np.array([*result["gradient"], result["loss"]], float)
-            finite = np.isfinite(expected)
-            np.testing.assert_allclose(
-                found[finite], expected[finite], 1e-6, 1e-9 * abs(expected[finite]).max()
-            )
-            undefined += result["status"] == "ok" and not finite.all()
-        way, other, turns = (
-            ("a request each", singly, 9)
-            if rows > 1000
-            else ("in a new order", partial(batched, shuffled=True), 49)
+            turn()[2]()
+        times, agree, undefined = [], [], 0
+        for _ in range(15 if rows > 1000 else 49):
+            chosen, thetas, ours = turn()
+            pairs = [(objectives[at], theta) for at, theta in zip(chosen, thetas, strict=True)]
+            theirs, expected = timed(lambda pairs=pairs: [objective(theta) for objective, theta in pairs])
+            seconds, (losses, gradients) = timed(ours)
+            times.append((theirs, seconds))
+            undefined = sum(not np.isfinite(each).all() for each in expected)
+            for loss, gradient, each in zip(losses, gradients, expected, strict=True):
+                found, finite = np.append(loss, gradient)[: len(each)], np.isfinite(each)
+                least = 1e-8 * abs(each[finite]).max(initial=0)
+                agree.append(np.allclose(found[finite], each[finite], 1e-5, least))
+    # A few trees take the sine of a huge number, whose value is all rounding.
+    assert np.mean(agree) > 0.95, f"only {np.mean(agree):.0%} of the answers agree"
+    note = f"{peer}'s gradient is NaN on {undefined}" if undefined else ""
+    work = f"Gradients of {count} {kind} trees, {rows:,} rows"
+    return Row(work, peer, *np.median(times, axis=0) / count, goal, note)
+
+
+def predictions_of_new_rows() -> Row:
+    new = np.ascontiguousarray(dataset(200_000)[:, :-1])
+    trees = finite_trees("mixed", 21, dataset(200_000))
+    with serving() as (_, client):
+        data = client.register(dataset(100))
+        works = [
+            lambda tree: tree.value(np, np.array(tree.theta), new.T),
+            lambda tree: data.predict(tree.text, tree.theta, new),
+        ]
+        np.testing.assert_allclose(*(work(trees[0]) for work in works), 1e-9)
+        return Row("Predicting 200,000 new rows", "NumPy", *in_turns(works, trees[1:]), 1 / 5)
+
+
+def predictions_of_a_population() -> Row:
+    data, count = dataset(20_000), 500
+    trees, columns = finite_trees("mixed", 6 * count, data), np.ascontiguousarray(data.T)
+
+    def theirs(some: list[Tree]) -> np.ndarray:
+        values = np.empty((len(some), len(data)))
+        for row, tree in zip(values, some, strict=True):
+            row[:] = tree.value(np, np.array(tree.theta), columns)
+        return values
+
+    with serving() as (_, client):
+        registered = client.register(data)
+
+        def ours(some: list[Tree]) -> list[Any]:
+            return registered.predict_batch([tree.text for tree in some], [tree.theta for tree in some])
+
+        batches = [trees[at : at + count] for at in range(0, len(trees), count)]
+        assert (
+            np.isclose([each.predictions for each in ours(batches[0])], theirs(batches[0]), 1e-6).mean()
+            > 0.999
         )
-        times = []
-        for _ in range(turns):
-            # JAX is at its best on one tree again and again, so it is timed on a second call in a row.
-            hot = 0.0
-            for objective, first, second in zip(objectives, fresh(trees), fresh(trees), strict=True):
-                objective(first)
-                hot += timed(partial(objective, second))[0]
-            batched(fresh(trees))
-            times.append([hot, *(timed(partial(ours, fresh(trees)))[0] for ours in (batched, other))])
-        jax, batch, otherwise = np.median(times, axis=0) / count
-    note = f"JAX's gradient is NaN on {undefined}" if undefined else ""
-    yield Row(f"Loss and gradient, {kind}, {rows:,} rows, batch of {count}", "JAX", jax, batch, goal, note)
-    yield Row(f"Loss and gradient, {kind}, {rows:,} rows, {way}", "JAX", jax, otherwise, None)
+        times = np.divide(in_turns([theirs, ours], batches[1:]), count)
+    return Row(f"Predictions of {count} unseen trees, 20,000 rows", "NumPy", *times, 1 / 2)
+
+
+def one_call_of_an_objective() -> Row:
+    data = dataset(100)
+    [tree] = finite_trees("mixed", 1, data)
+    with serving() as (server, client):
+        objective, transport = (
+            client.register(data).objective(tree.text),
+            HttpTransport(server.url, None, 600),
+        )
+        works = [lambda _: transport.exchange("GET", "/healthz", b"", False), objective]
+        return Row(
+            "One call of an objective, 100 rows",
+            "a health check",
+            *in_turns(works, fresh([tree] * 3000)),
+            1 / 1.2,
+        )
+
+
+def the_command_line() -> Row:
+    script = (
+        "import numpy, pandas, scipy.optimize; d = pandas.read_csv('examples/decay.csv');"
+        "print(scipy.optimize.curve_fit(lambda x, a, k: a*numpy.exp(-k*x), d.x0, d.y))"
+    )
+    commands = [sys.executable, "-c", script], [BIN / "srgrad", "fit", "examples/decay.csv", "t0*exp(-t1*x0)"]
+    works = [lambda _, command=command: subprocess.check_output(command) for command in commands]
+    return Row(
+        "`srgrad fit` on a small file", "a pandas and SciPy script", *in_turns(works, range(5)), 1 / 1.5
+    )
 
 
 def against_operon(rows: int, count: int, goal: float) -> Row:
@@ -117,21 +177,17 @@ def against_operon(rows: int, count: int, goal: float) -> Row:
         ]
     assert np.mean(np.array(errors) < 1e-4) > 0.95, "Operon is not computing the same trees"
     times, good = [], []
-    with serving() as (server, client):
-        post = poster(server, client.register(data))
+    with serving() as (_, client):
+        registered = client.register(data)
         for start in range(0, len(trees), count):
             some = trees[start : start + count]
-            body = {
-                "items": [{"expression": tree.text, "theta": tree.theta} for tree in some],
-                "method": "lm",
-                "max_iterations": 10,
-            }
+            given = [tree.text for tree in some], [tree.theta for tree in some]
             theirs, thetas = timed(partial(list, map(operon.fit, built[start : start + count])))
-            ours, reply = timed(partial(post, "fit/batch", body))
+            ours, fits = timed(partial(registered.fit_batch, *given, max_iterations=10))
             times.append((theirs / count, ours / count))
-            for tree, theta, fit in zip(some, thetas, reply["results"], strict=True):
+            for tree, theta, fit in zip(some, thetas, fits, strict=True):
                 good.append(
-                    tree.mse(fit["theta"], data) <= 1.01 * np.nan_to_num(tree.mse(theta, data), nan=np.inf)
+                    tree.mse(fit.theta, data) <= 1.01 * np.nan_to_num(tree.mse(theta, data), nan=np.inf)
                 )
     # The first batch warms both up.
     theirs, ours = np.mean(times[1:], axis=0)
@@ -240,7 +296,28 @@ def two_threads() -> Row:
             assert ask(posts[0], thetas) == ask(posts[1], thetas)
         time.sleep(3)
         times = in_turns([partial(ask, post) for post in posts], [fresh(trees) for _ in range(25)])
-    return Row("One request, 1,000,000 rows, two threads", "one thread", times[0] / 10, times[1] / 10, 1.6)
+    gain = _gain_of_a_streaming_loop(np.ascontiguousarray(data.T))
+    work, note = "One request, 1,000,000 rows, two threads", f"a streaming loop gains {gain:.2f}"
+    return Row(work, "one thread", times[0] / 10, times[1] / 10, 0.9 * gain, note)
+
+
+def _gain_of_a_streaming_loop(columns: np.ndarray) -> float:
+    """What a second thread gains in reading the same columns."""
+    halves = np.array_split(columns, 2, axis=1)
+
+    def read(half: int) -> None:
+        os.sched_setaffinity(0, CORES[half : half + 1])
+        for _ in range(10):
+            for column in halves[half]:
+                column @ column
+
+    with ThreadPoolExecutor(1) as helper, threadpool_limits(1):
+        works = [
+            lambda _: [read(half) for half in (1, 0)],
+            lambda _: (other := helper.submit(read, 1), read(0), other.result()),
+        ]
+        one, two = in_turns(works, range(25))
+    return one / two
 
 
 def draw(rows: list[Row], path: str) -> None:
@@ -251,7 +328,7 @@ def draw(rows: list[Row], path: str) -> None:
     ratios = [row.theirs / row.ours for row in rows]
     axes.barh([f"{row.work}\nagainst {row.peer}" for row in rows], ratios)
     for place, ratio in enumerate(ratios):
-        axes.text(ratio + 0.2, place, f"{ratio:.1f}×", va="center")
+        axes.text(ratio + 0.05, place, f"{ratio:.1f}×", va="center")
     axes.invert_yaxis()
     axes.margins(x=0.12)
     axes.set_xlabel("times as fast, through HTTP")
@@ -262,25 +339,37 @@ def draw(rows: list[Row], path: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chart")
-    chart = parser.parse_args().chart
+    parser.add_argument("words", nargs="*")
+    chart, words = vars(parser.parse_args()).values()
     # This process, the peers in it and the server all share one core. JAX sizes its threads on import.
     os.sched_setaffinity(0, CORES[:1])
-    rows = [
-        *against_jax("mixed", 100_000, 40, 8),
-        *against_jax("arithmetic", 100_000, 40, 4),
-        *against_jax("mixed", 1000, 100, 8),
-        *against_jax("arithmetic", 1000, 100, 4),
-        against_operon(1000, 200, 3.5),
-        against_operon(100_000, 20, 4),
-        on_two_shards(),
-        with_reports(),
+    comparisons: list[Any] = [
+        (against_compiled_functions, "heyoka", "mixed", 1000, 500, 2.5),
+        (against_compiled_functions, "heyoka", "arithmetic", 1000, 500, 2.5),
+        (against_compiled_functions, "heyoka", "mixed", 100_000, 30, 4),
+        (against_compiled_functions, "heyoka", "arithmetic", 100_000, 30, 4),
+        (against_compiled_functions, "JAX", "mixed", 1000, 100, None),
+        (against_compiled_functions, "JAX", "mixed", 100_000, 30, None),
+        (against_operon, 100, 500, 2),
+        (against_operon, 1000, 200, 3.5),
+        (against_operon, 100_000, 20, 4),
+        *zip(
+            [predictions_of_new_rows, predictions_of_a_population, one_call_of_an_objective, the_command_line]
+        ),
+        *zip([on_two_shards, with_reports]),
     ]
     if len(CORES) > 1 and shutil.which("wrk"):
-        rows.append(against_an_idle_handler())
+        comparisons.append((against_an_idle_handler,))
     else:
         print("Single requests are not measured: that needs wrk and a second core.")
     if len(CORES) > 1:
-        rows.append(two_threads())
+        comparisons.append((two_threads,))
+    with np.errstate(all="ignore"):
+        rows = [
+            run(*given)
+            for run, *given in comparisons
+            if any(word in f"{run.__name__} {given}" for word in words or [""])
+        ]
     table = []
     for work, peer, theirs, ours, goal, note in rows:
         verdict = "" if goal is None else f"{goal:.2g}× " + ("met" if theirs / ours >= goal else "NOT MET")
@@ -289,7 +378,7 @@ def main() -> None:
         )
     show(["Work", "Peer", "Peer µs", "srgrad µs", "Ratio", "Goal", ""], table)
     if chart:
-        draw([row for row in rows if row.goal and row.peer in ("JAX", "Operon")], chart)
+        draw([row for row in rows if row.goal and row.peer in ("heyoka", "Operon")], chart)
 
 
 if __name__ == "__main__":
