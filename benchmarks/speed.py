@@ -31,7 +31,7 @@ from tests.processes import BIN, Program, free_port
 
 RNG = np.random.default_rng(0)
 # heyoka was fastest on blocks of about so many rows.
-_BLOCK = 5000
+_BLOCK = 20_000
 
 
 class Row(NamedTuple):
@@ -309,7 +309,7 @@ def _gain_of_a_streaming_loop(columns: np.ndarray) -> float:
         os.sched_setaffinity(0, CORES[half : half + 1])
         for _ in range(10):
             for column in halves[half]:
-                column @ column
+                np.dot(column, column)
 
     with ThreadPoolExecutor(1) as helper, threadpool_limits(1):
         works = [

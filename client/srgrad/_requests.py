@@ -21,7 +21,7 @@ Answer = TypeVar("Answer")
 # Within the service's default limits. Against lower ones, parts are halved until they pass.
 BATCH_ITEMS, JOB_ITEMS = 10_000, 200_000
 # Arrow has a fixed cost, which so many items, or so many rows of numbers, repay.
-_MANY_ITEMS, _MANY_ROWS = 100, 1000
+_MANY_ITEMS, _MANY_ROWS = 600, 1000
 _BY_ROW = "predict", "predict/batch", "derivatives", "fit/groups"
 _ARROW_BACK = (("Accept", MEDIA_TYPE.encode()),)
 _ARROW_BOTH_WAYS = (*_ARROW_BACK, ("Content-Type", MEDIA_TYPE.encode()))

@@ -105,7 +105,7 @@ def plain(result):
     "odd", [([], []), (["t0*(", "log(t0 - x0)", "x0"], [[1], [1.5], None]), (["a*x0"], [{"a": 2}])]
 )
 def test_a_large_batch_gives_the_results_of_small_ones(data, method, options, odd):
-    texts, thetas = TEXTS + odd[0], [np.float32(tree.theta) for tree in TREES] + odd[1]
+    texts, thetas = 5 * TEXTS + odd[0], 5 * [np.float32(tree.theta) for tree in TREES] + odd[1]
     ask = getattr(data, method)
     in_json = [
         each
