@@ -6,10 +6,8 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY engine engine
 COPY client client
 COPY service service
-# numba keys compiled code by the time of its source, which an exported layer keeps only to the second.
 RUN python3 -m venv /opt/srgrad \
- && /opt/srgrad/bin/pip install --no-cache-dir -c constraints.txt '.[cluster,loadtest]' s3fs \
- && find /opt/srgrad -path '*/srgrad_engine/*.py' -exec touch -d 2000-01-01 {} +
+ && /opt/srgrad/bin/pip install --no-cache-dir -c constraints.txt '.[cluster,loadtest]' s3fs
 
 FROM ${PYTHON_IMAGE}
 RUN useradd --uid 10001 --create-home srgrad && install -d -o srgrad /data /cache /reports
