@@ -100,7 +100,7 @@ def _whole(column: Any) -> Any:
 
 
 def numbers_in(column: Any) -> Floats:
-    """With NaN for a null."""
+    """Convert a column of numbers to an array, with NaN for a null."""
     numbers: Floats = column.to_numpy(zero_copy_only=False)
     return numbers
 

@@ -36,8 +36,7 @@ class Population:
     ) -> None:
         if unknown := sorted(options.keys() - _TAKEN["fit"]):
             raise error_for("invalid_request", f"unknown field {unknown[0]!r}")
-        if options.get("scale"):
-            raise error_for("invalid_request", "a population has no place for `scale`; use `fit_batch`")
+        _refuse_scale(options)
         self._dataset, self._requests = dataset, requests
         self._models = [model for model, _ in items(expressions, None)]
         operators = Operators(options.get("functions"), dataset.features)
@@ -71,8 +70,7 @@ class Population:
         """Fit each model from its start, or from none. Returns the losses, and the thetas as a matrix."""
         matrix = None if thetas is None else self._matrix(thetas)
         fields = self._fields | on_the_wire(options, self._dataset.rows)
-        if fields.get("scale"):
-            raise error_for("invalid_request", "a population has no place for `scale`; use `fit_batch`")
+        _refuse_scale(fields)
         losses, found, lengths = self._ask("fit", matrix, fields, "theta")
         return losses, self._padded(
             found, lengths, self.sizes.max(initial=0) if matrix is None else matrix.shape[1]
@@ -148,6 +146,11 @@ class Population:
         failed = any(column.null_count < len(column) for column in columns)
         listed = pa.chunked_array(columns).to_pylist() if failed else ()
         self.errors = {place: error_from(error) for place, error in enumerate(listed) if error}
+
+
+def _refuse_scale(options: Mapping[str, Any]) -> None:
+    if options.get("scale"):
+        raise error_for("invalid_request", "a population has no place for `scale`; use `fit_batch`")
 
 
 def _joined(parts: list[Any]) -> Floats:

@@ -91,7 +91,8 @@ class Requests:
         fields = encode(
             {name: field for name, field in document.items() if name != "items" and name not in rows}
         )
-        body = streams(fields, [*[items or {}] * bool(items), *(field.columns() for field in rows.values())])
+        tables = [field.columns() for field in rows.values()]
+        body = streams(fields, [items, *tables] if items else tables)
         return self._channel.call("POST", f"{self._path}/{route}", body, once, _ARROW_BOTH_WAYS)
 
     def post_again(self, tree: Tree) -> Any:

@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 
-# Imports make a million objects that live to the end, and looking for garbage among them is time lost.
+# Imports make many objects that live to the end, and looking for garbage among them is time lost.
 gc.set_threshold(100_000)
 atexit.register(gc.freeze)
 

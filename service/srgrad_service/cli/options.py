@@ -112,7 +112,11 @@ model_options = together(
 )
 
 
-def connect(url: str | None, data_dir: str | None, unneeded: tuple[str, ...] = ("",)) -> Client:
+# Kernels are chosen by a word in their names, and every name holds the empty one.
+_ALL_KERNELS = ("",)
+
+
+def connect(url: str | None, data_dir: str | None, unneeded: tuple[str, ...] = _ALL_KERNELS) -> Client:
     """Open a client until the command ends. A local one does not wait for kernels that are `unneeded`."""
     if not url:
         prepare_kernels(unneeded)
@@ -120,7 +124,7 @@ def connect(url: str | None, data_dir: str | None, unneeded: tuple[str, ...] = (
     return click.get_current_context().with_resource(client)
 
 
-def take_dataset(data: str, options: dict[str, Any], unneeded: tuple[str, ...] = ("",)) -> Dataset:
+def take_dataset(data: str, options: dict[str, Any], unneeded: tuple[str, ...] = _ALL_KERNELS) -> Dataset:
     """A file is registered, and an id looked up. The options that this uses are removed."""
     known = bool(is_id(data)) and not Path(data).exists()
     if not known:

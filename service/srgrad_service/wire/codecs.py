@@ -68,8 +68,7 @@ class ArrowBody:
         tables, size = self._streams.tables()
         request = request_in(model, tables, most_items)
         # Ids and thetas need next to no work. Whatever else an item has is checked or parsed as in JSON.
-        quick = "items" not in model.model_fields or set(tables[0].column_names) <= {"tree", "theta"}
-        seconds = reading_seconds(tables[0].num_rows * ("items" in model.model_fields), size) / (
-            10 if quick else 1
-        )
+        has_items = "items" in model.model_fields
+        quick = not has_items or set(tables[0].column_names) <= {"tree", "theta"}
+        seconds = reading_seconds(tables[0].num_rows if has_items else 0, size) / (10 if quick else 1)
         return Decoded(request, partial(items_in, request, tables), seconds, _GROWTH * size)
