@@ -87,6 +87,8 @@ def load_kernels() -> None:
 
 if __name__ == "__main__":
     for line in sys.stdin:
-        _ = _kernels()[line.strip()].compiled
+        # The parent may have declared more kernels than the CPU needs.
+        importlib.import_module(line.rpartition(".")[0])
+        _ = Native.declared[line.strip()].compiled
         sys.stdout.write("\n")
         sys.stdout.flush()
