@@ -56,6 +56,7 @@ def test_the_bits_depend_on_no_batch_launch_or_budget(gpu, monkeypatch, float32)
         alone = bits(gpu, [MODELS[item]], {0: OWN[item]} if item in OWN else {})
         assert alone == tuple([column[item]] for column in expected)
     monkeypatch.setattr(passes, "_GROUPS", 5)
+    monkeypatch.setattr(passes, "_MUCH_LOCAL_MEMORY", 6000)
     assert bits(gpu) == expected
 
 
@@ -121,10 +122,10 @@ def test_the_driver_tells_a_full_device(gpu):
     assert Engine(gpu, [[2, 1]]).evaluate([("t0*x0", [1])]) == [[4, 1]]
 
 
-def test_halves_of_a_population_that_overlap_give_the_same_bits(gpu):
-    models = [(tree.text, tree.theta) for tree in finite_trees("mixed", 1100, DATA[:100])]
+def test_a_population_that_is_stepped_on_threads_gives_the_same_bits(gpu):
+    models = [(tree.text, tree.theta) for tree in finite_trees("mixed", 500, DATA[:100])]
     engine = Engine(gpu, DATA[:100])
-    one = np.concatenate([engine.fit(some, steps=3).losses for some in (models[:600], models[600:])])
+    one = np.concatenate([engine.fit(some, steps=3).losses for some in (models[:250], models[250:])])
     two = engine.fit(models, steps=3).losses
     assert np.isfinite(one).all()
     assert one.tobytes() == two.tobytes()

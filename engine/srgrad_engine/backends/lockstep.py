@@ -30,16 +30,13 @@ def fit_in_lockstep(
     stop: Deadline,
     reduce: Reduce | None = None,
     threads: ThreadPool = _ONE_THREAD,
-    among: range | None = None,
 ) -> None:
     """Run `Backend.fit` in rounds. Each answers the commonest question, so that few rounds serve few fits.
 
-    A back end that keeps something for the length of a fit gives its own `reduce`. Given `among`, only those
-    fits run.
+    A back end that keeps something for the length of a fit gives its own `reduce`.
     """
-    among = range(len(population)) if among is None else among
     questions, closing, in_float32 = (fits.states[name] for name in ("question", "closing", "in_float32"))
-    while len(waiting := among.start + np.flatnonzero(questions[among.start : among.stop] != FINISHED)):
+    while len(waiting := np.flatnonzero(questions != FINISHED)):
         asked = questions[waiting]
         float32 = in_float32[waiting] & (asked != VALUE) & (asked < TRIANGLE)
         kinds = 4 * asked + 2 * float32 + closing[waiting]

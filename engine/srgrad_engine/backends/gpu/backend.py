@@ -20,9 +20,6 @@ from srgrad_engine.deadline import Deadline
 from srgrad_engine.optimizers.states import FitStates, Settings
 from srgrad_engine.population import Population
 
-# So many fits go in two halves, so that the host steps one while the device runs the other.
-_FITS_TO_OVERLAP = 1024
-
 
 @dataclass(slots=True)
 class GpuBackend:
@@ -82,14 +79,7 @@ class GpuBackend:
         self, population: Population, queries: Mapping[int, Query], fits: FitStates, stop: Deadline
     ) -> None:
         compiled = _Compiled(self, population, queries.values())
-        count, threads = len(population), self.cpu.runtime.threads
-        parts = 2 if count >= _FITS_TO_OVERLAP and threads.size > 1 else 1
-
-        def fit_part(part: int) -> None:
-            among = range(part * count // parts, (part + 1) * count // parts)
-            fit_in_lockstep(self, population, queries, fits, stop, compiled.reduce, threads, among)
-
-        threads.share(parts, parts, fit_part)
+        fit_in_lockstep(self, population, queries, fits, stop, compiled.reduce, self.cpu.runtime.threads)
 
 
 def _kind(query: Query) -> tuple[bytes, int, bool]:

@@ -18,8 +18,9 @@ from srgrad_engine.population import Population
 
 # The most work-groups of a launch, and the most values that it is sent or gives back.
 _GROUPS, _VALUES = 1 << 16, 1 << 22
-# A launch reserves for every work-group what its largest needs, so items of like needs go together.
-_LOCAL_CLASSES = [16 << 10, 24 << 10, 32 << 10]
+# A launch reserves for every work-group what its largest needs, so items that need more than this go apart.
+# Finer classes cost more in launches than they gain.
+_MUCH_LOCAL_MEMORY = 24 << 10
 
 
 class Pass:
@@ -46,7 +47,7 @@ class Pass:
     def run(self, items: Ints, deadline: Deadline) -> Ragged:
         """The answers of these items. The others' are 0."""
         answers = Ragged.zeros(self._lengths)
-        classes = np.searchsorted(_LOCAL_CLASSES, self._local[items])
+        classes = self._local[items] > _MUCH_LOCAL_MEMORY
         for alike in np.flatnonzero(np.bincount(classes)):
             schedule = Schedule(self._population.rows, self._population.row_set, items[classes == alike])
             done = 0
