@@ -107,11 +107,16 @@ def resident():
     return found
 
 
+def web_workers(replica):
+    """Their process ids, which leaves out the supervisor's."""
+    lines = run("docker", "exec", replica, "sh", "-c", "grep -sl spawn_mai[n] /proc/[0-9]*/cmdline || true")
+    return re.findall(r"\d+", lines)
+
+
 def kill_in_turn(pause):
     (replica, other), [redis], worker = containers("api"), containers("redis"), containers("worker")[0]
-    lines = run("docker", "exec", replica, "sh", "-c", "grep -sl spawn_mai[n] /proc/[0-9]*/cmdline || true")
     time.sleep(pause)
-    run("docker", "exec", replica, "sh", "-c", f"kill -9 {lines.split('/')[2]}")
+    run("docker", "exec", replica, "sh", "-c", f"kill -9 {web_workers(replica)[0]}")
     for container in (other, redis, worker):
         time.sleep(pause)
         run("docker", "kill", container)
@@ -166,7 +171,8 @@ def test_soak(client, tmp_path):
         ),
         sep="\n",
     )
-    assert sum(service == "api" and middle > 150 for (service, *_), (middle, _) in medians.items()) == 4
+    workers = {("api", replica, pid) for replica in containers("api") for pid in web_workers(replica)}
+    assert len(workers & medians.keys()) == 4
     assert not {process: sizes for process, sizes in medians.items() if sizes[1] > 1.1 * sizes[0]}
 
     # Replicas that start afresh can know only what was stored.
