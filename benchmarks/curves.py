@@ -17,12 +17,14 @@ Model = Callable[[Floats, Floats], Floats]
 Drawn = tuple[Floats, list[float]]
 
 # Each takes complex arguments too, which is how `_optimum` differentiates.
-_NAMES = {name: getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "where", "pi")}
+_NAMES = {
+    name: getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "cosh", "where", "pi")
+}
 _NAMES |= {"atan": np.arctan, "max": np.maximum, "min": np.minimum, "erf": special.erf, "erfc": special.erfc}
 
 
 class Curve(NamedTuple):
-    """A problem. `x` is rows × features, and `theta` and `sse` are the optimum's."""
+    """A problem. `x` is rows × features, `theta` and `sse` are the optimum's, and `truth` made the data."""
 
     family: str
     expression: str
@@ -30,13 +32,17 @@ class Curve(NamedTuple):
     y: Floats
     theta: Floats
     sse: float
+    truth: Floats | None = None
 
 
 class Draw:
-    """The random choices of one problem. `dx` is the size of x's span, and `dy` the size of y."""
+    """The random choices of one problem. `dx` is the size of x's span, and `dy` the size of y.
+
+    `noise` is the range of the noise's size, as a share of the curve's height.
+    """
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self.rng = rng
+        self.rng, self.noise = rng, (0.005, 0.03)
         self.rows = round(self.log(20, 200))
         self.dx, self.dy = self.unit(), self.unit()
 
@@ -272,13 +278,13 @@ def _optimum(function: Model, x: Floats, y: Floats, truth: Floats) -> Floats | N
 def _curve(family: Family, rng: np.random.Generator) -> Curve:
     function = model(family.expression)
     for _ in range(100):
-        x, values = family.draw(Draw(rng))
+        x, values = family.draw(draw := Draw(rng))
         x, truth = x.reshape(len(x), -1), np.array(values, float)
         exact = function(truth, x)
-        y = exact + rng.uniform(0.005, 0.03) * np.ptp(exact) * rng.standard_normal(len(x))
+        y = exact + rng.uniform(*draw.noise) * np.ptp(exact) * rng.standard_normal(len(x))
         if (theta := _optimum(function, x, y, truth)) is not None:
             sse = float(np.sum((function(theta, x) - y) ** 2))
-            return Curve(family.name, family.expression, x, y, theta, sse)
+            return Curve(family.name, family.expression, x, y, theta, sse, truth)
     raise RuntimeError(f"No draw of {family.name} has an optimum near its generating values")
 
 

@@ -14,7 +14,7 @@ from tests.oracle import OPERATORS
 ULPS = {
     "exp": 2, "log": 1, "sin": 2, "cos": 2, "tanh": 3, "pow": 1, "tan": 4, "expm1": 2, "log1p": 2, "log2": 1,
     "log10": 1, "cbrt": 1, "sinh": 3, "cosh": 2, "asin": 3, "acos": 3, "atan": 2, "atan2": 2, "asinh": 2,
-    "acosh": 3, "atanh": 3, "erf": 2, "erfc": 5, "sigmoid": 3, "softplus": 3,
+    "acosh": 3, "atanh": 3, "erf": 2, "erfc": 5, "erfcx": 5, "sigmoid": 3, "softplus": 3,
 }
 # fmt: on
 
@@ -37,6 +37,8 @@ def _exact(name, operands):
     # mpmath would spell these out to no purpose: beyond here the float64 result no longer changes.
     if name in ("exp", "expm1", "sinh", "cosh", "tanh", "erf", "erfc", "sigmoid"):
         operands = [max(-2000.0, min(operands[0], 2000.0))]
+    elif name == "erfcx":
+        operands = [max(-2000.0, operands[0])]
     elif name == "softplus" and abs(operands[0]) > 2000:
         return mp.mpf(max(operands[0], 0))
     return OPERATORS[name](*map(mp.mpf, operands))

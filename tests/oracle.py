@@ -34,6 +34,8 @@ _DEFINITIONS = {
     "cbrt": lambda a: mp.sign(a) * mp.cbrt(abs(a)),
     "log2": lambda a: mp.log(a, 2),
     "exp2": lambda a: 2**a,
+    # mpmath's erfc overflows an integer on the largest floats, where two terms of the series are exact.
+    "erfcx": lambda a: mp.exp(a * a) * mp.erfc(a) if a < 1e10 else (1 - 0.5 / a**2) / (a * mp.sqrt(mp.pi)),
     "sigmoid": lambda a: 1 / (1 + mp.exp(-a)),
     "softplus": lambda a: mp.log1p(mp.exp(a)),
     "lgamma": lambda a: mp.re(mp.loggamma(a)),

@@ -92,6 +92,7 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "diff": derivative,
         "fmin": s.Min,
         "fmax": s.Max,
+        "erfcx": lambda a: s.exp(a**2) * s.erfc(a),
         "hypot": lambda a, b: s.sqrt(a**2 + b**2),
         "logaddexp": lambda a, b: s.log(s.exp(a) + s.exp(b)),
         "sin_over": s.sinc,

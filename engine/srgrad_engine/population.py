@@ -106,9 +106,22 @@ class Population:
         copies = self.take(np.full(len(rows), item))
         return Population(copies.trees, copies.thetas, rows, np.arange(len(rows)))
 
+    def thinned(self, most: int) -> "Population":
+        """The same items on at most so many of their rows, and without the sets that none of them uses."""
+        sets, row_set = np.unique(self.row_set, return_inverse=True)
+        return Population(self.trees, self.thetas, self.rows.take(sets).thinned(most), row_set)
+
     def tapes(self) -> tuple[Tape, Ints]:
         """All the tapes end to end, and the offsets of their first nodes."""
         return flat_tapes(list(map(POSTFIX, self.trees)))
+
+    def has(self, operators: Flags) -> Flags:
+        """For each item, whether its tree has any of the operators that are flagged, by code."""
+        distinct, copies = self.without_copies()
+        tapes, offsets = distinct.tapes()
+        return np.repeat(
+            np.logical_or.reduceat(operators[tapes[:, 0].astype(np.int64)], offsets[:-1]), copies
+        )
 
     def read_by(self, head: Head) -> Flags:
         """For each entry of the thetas, whether the head itself reads it."""

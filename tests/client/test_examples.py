@@ -116,7 +116,14 @@ def test_a_pages_fit_prints_what_it_shows(server, page, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     [command] = re.findall("^srgrad (fit .*)", "".join(blocks(page, "sh", server)), re.MULTILINE)
     [shown] = blocks(page, "text", server)
-    assert shown in output(BIN / "srgrad", *shlex.split(command), "--url", server.url, cwd=tmp_path)
+    printed = output(BIN / "srgrad", *shlex.split(command), "--url", server.url, cwd=tmp_path)
+
+    def rounded(text):
+        """Without the digits past a fit's tolerance, the spaces that align them, and the count of steps."""
+        text = re.sub(r"\d+\.\d{7,}", lambda number: f"{float(number[0]):.7g}", text)
+        return re.sub(r"after \d+ iterations?|[ -]{2,}", " ", text)
+
+    assert rounded(shown) in rounded(printed)
     assert imread(tmp_path / "fit.png").std() > 0
 
 

@@ -157,7 +157,7 @@ def test_peaks_at_their_own_places_share_a_width(client, count):
 def test_two_crossed_offsets_are_redundant_and_the_slope_is_not(client, count):
     data = client.register(wells(count, plates=count // 5 + 2), categories=["well", "plate"])
     fit = data.fit("t0[well] + t1[plate] + t2*x", report=True)
-    assert [warning["code"] for warning in fit.warnings] == ["undetermined"]
+    assert {warning["code"] for warning in fit.warnings} - {"residual_pattern"} == {"undetermined"}
     assert fit.report.rank == len(fit.theta) - 1
     assert np.isfinite(fit.report.standard_errors).tolist() == [False] * (len(fit.theta) - 1) + [True]
 
@@ -240,7 +240,11 @@ def test_timestamps_cost_a_labelled_fit_and_its_errors_no_digits(client, count):
     )
     slope = x @ y / (x @ x)
     error = np.sqrt(((y - slope * x) ** 2).sum() / (11 * count - 1) / (x @ x))
-    assert (fit.stop, fit.warnings) == ("converged", [])
+    # A line misses the decays that made the data.
+    assert (fit.stop, {warning["code"] for warning in fit.warnings} - {"residual_pattern"}) == (
+        "converged",
+        set(),
+    )
     assert (fit.theta[-1], fit.report.standard_errors[-1]) == pytest.approx((slope, error), rel=1e-5)
 
 

@@ -73,6 +73,7 @@ IN_NUMPY = {
     **{name: getattr(np, name) for name in ULPS if hasattr(np, name)},
     "erf": scipy.special.erf,
     "erfc": scipy.special.erfc,
+    "erfcx": scipy.special.erfcx,
     "sigmoid": scipy.special.expit,
     "softplus": lambda a: np.logaddexp(0, a),
     "sqrt": np.sqrt,

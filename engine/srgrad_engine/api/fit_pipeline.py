@@ -1,6 +1,7 @@
 """What happens to a fit on any route: how far it is searched, and what is found at its end."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,12 +14,17 @@ from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded, Refusal
+from srgrad_engine.evaluation.columns import MOST_SCANNED_ROWS
 from srgrad_engine.evaluation.evaluate import evaluate
+from srgrad_engine.fitting.finishing import finished
 from srgrad_engine.fitting.plan import Plan, method_for
 from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.fitting.results import Fitted
+from srgrad_engine.fitting.rounding import without_gains_by_rounding
 from srgrad_engine.fitting.scale import best_scaled
 from srgrad_engine.fitting.solve import solve
+from srgrad_engine.fitting.starting import from_least_squares
+from srgrad_engine.losses.loss import Loss
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.optimizers.roles import NONLINEAR
 from srgrad_engine.optimizers.states import Settings
@@ -27,6 +33,7 @@ from srgrad_engine.problem import Problem
 from srgrad_engine.search.groups import search_each
 from srgrad_engine.search.labelled import search_labelled
 from srgrad_engine.search.rounds import MOST_ROUNDS, PASSES_A_ROUND, SAMPLED_ROWS, USUAL_ROUNDS
+from srgrad_engine.signals.patterns import NO_PATTERN, patterns
 from srgrad_engine.uncertainty.report import Reports, Uncertainty, report
 from srgrad_engine.validation import Batch
 from srgrad_engine.waves import NO_SET
@@ -36,6 +43,8 @@ _GRACE = 1.0
 _RESTARTS_OF_A_GUESS = 4
 # One round of the search costs many times a short fit, so `auto` takes one for each ten steps beyond thirty.
 _STEPS_WITHOUT_A_ROUND, _STEPS_A_ROUND = 30, 10
+_BYTES_A_SCANNED_ROW = 250
+_CHANCE_OF_A_FALSE_PATTERN = 0.003
 _TOO_LATE = "the timeout passed before this item's start could be evaluated"
 
 
@@ -62,6 +71,11 @@ class FitOptions(NamedTuple):
         rounds = math.ceil((self.settings.max_iterations - _STEPS_WITHOUT_A_ROUND) / _STEPS_A_ROUND)
         return min(max(rounds, 0), MOST_ROUNDS)
 
+    @property
+    def thorough(self) -> bool:
+        """Whether fits have steps enough to be wanted for their answers, more than for their speed."""
+        return self.settings.max_iterations > _STEPS_WITHOUT_A_ROUND
+
     def restarts_for(self, guessed: bool) -> int:
         """A guessed start that gets no global search gets restarts in its place."""
         if self.restarts is not None:
@@ -77,6 +91,11 @@ class FitOptions(NamedTuple):
         counts = {True: len(batch.guessed), False: len(batch.trees) - len(batch.guessed)}
         return sum(count * min(self.rounds_for(guessed), USUAL_ROUNDS) for guessed, count in counts.items())
 
+    def scanning_bytes(self, batch: Batch) -> int:
+        """The most memory that a search, or a look for patterns, takes for the rows that it holds."""
+        rows = min(len(batch.split.rows), MOST_SCANNED_ROWS)
+        return _BYTES_A_SCANNED_ROW * rows * bool(self.thorough or self.usual_rounds(batch))
+
     def size(self, batch: Batch) -> tuple[float, int]:
         """The passes and the numbers of a batch of such fits. An entry's name counts as a number."""
         passes, numbers = report_size(batch, Uncertainty(self.confidence)) if self.confidence else (0, 0)
@@ -89,7 +108,8 @@ class FitOptions(NamedTuple):
 class FitResults(NamedTuple):
     """Fits, the population at their thetas, and what else was asked for. `validation_losses` is by item.
 
-    `places` are the items' in the request.
+    `places` are the items' in the request. `patterns` has, by item, a feature along which its residuals have
+    one.
     """
 
     places: list[int]
@@ -98,6 +118,7 @@ class FitResults(NamedTuple):
     evaluated: Evaluated | None
     validation_losses: dict[int, float]
     reports: Reports | None
+    patterns: dict[int, int]
 
 
 class FitTask(NamedTuple):
@@ -122,7 +143,7 @@ def fit_all(
     problem.population.kept = {}
     if options.scale:
         problem = problem.at(best_scaled(problem))
-    problem = problem.until(stop.extended(_GRACE))
+    problem = problem.until(stop.extended(_GRACE)).under(problem.loss.for_fits)
     if not problem.has_priors:
         return _fit_by_one_method(problem, task.alike, guessed, options, stop, local, searching)
     # Priors may change the method, so the items that have them are fitted apart.
@@ -143,22 +164,43 @@ def _fit_by_one_method(
     local: Fitted | None,
     searching: bool,
 ) -> Fitted:
-    plan = Plan(method_for(items.loss, options.method, items.has_priors), options.settings, stop)
-    problem, rounds = (
-        FitProblem.of(items, plan.method, alike),
-        np.full(items.count, options.rounds_for(False)),
-    )
+    """Fit items that take one method, and finish them if the options are thorough."""
+    method = method_for(items.loss, options.method, items.has_priors)
+    plan = Plan(method, options.settings, stop, automatic=options.method == "auto")
+    problem = FitProblem.of(items, method, alike)
+    fitted = _search_or_descend(problem, guessed, options, plan, local, searching)
+    if not (searching and options.thorough) or method == protocol.ADAM:
+        return fitted
+
+    def again(items: Ints, loss: Loss) -> Fitted:
+        unknown = guessed[problem.thetas.places(items)]
+        return _search_or_descend(problem.take(items).under(loss), unknown, options, plan, None, True)
+
+    return without_gains_by_rounding(problem, finished(problem, fitted, plan), again)
+
+
+def _search_or_descend(
+    problem: FitProblem,
+    guessed: Flags,
+    options: FitOptions,
+    plan: Plan,
+    local: Fitted | None,
+    searching: bool,
+) -> Fitted:
+    """Give each item the global search or the restarts that the options mean for it."""
+    rounds, stop = np.full(problem.count, options.rounds_for(False)), plan.stop
     problem.restarts[:] = options.restarts_for(False)
     if guessed.any():
         unstarted = np.unique(problem.thetas.owners[guessed])
         rounds[unstarted], problem.restarts[unstarted] = options.rounds_for(True), options.restarts_for(True)
+        problem = from_least_squares(problem, unstarted, plan)
     if rounds.any():
         rounds *= np.bincount(problem.thetas.owners, problem.roles == NONLINEAR, problem.count) > 0
     if not searching and options.restarts is None and guessed.any():
         problem.restarts[unstarted[rounds[unstarted] > 0]] = _RESTARTS_OF_A_GUESS
     if not searching or not rounds.any():
         return local or solve(problem, plan)
-    if alike and not problem.population.labelled:
+    if problem.alike and not problem.population.labelled:
         every = options.search == "global"
         return search_each(problem, guessed[: len(problem.thetas[0])], plan._replace(rounds=rounds[0]), every)
     fitted = local or Fitted.unmeasured(problem.thetas)
@@ -208,4 +250,20 @@ def finish_fits(
         validation_losses = dict(zip(items.tolist(), losses.tolist(), strict=True))
     if options.confidence and problem.count:
         reported = report(problem, Uncertainty(options.confidence))
-    return measured, FitResults(places, fitted, problem.population, at_the_end, validation_losses, reported)
+    left = _patterns_left(problem, fitted) if options.thorough else {}
+    return measured, FitResults(
+        places, fitted, problem.population, at_the_end, validation_losses, reported, left
+    )
+
+
+def _patterns_left(problem: Problem, fitted: Fitted) -> dict[int, int]:
+    """Look for patterns in the residuals of the fits that seem to be at an optimum, if the time allows."""
+    explained = fitted.warn_of(protocol.PLATEAU, protocol.DIVERGING, protocol.AT_BOUND)
+    with suppress(DeadlineExceeded):
+        if len(items := np.flatnonzero((fitted.stops == protocol.CONVERGED) & ~explained)):
+            some = problem if len(items) == problem.count else problem.take(items)
+            found = patterns(some.under(problem.loss.for_fits), _CHANCE_OF_A_FALSE_PATTERN)
+            return dict(
+                zip(items[found != NO_PATTERN].tolist(), found[found != NO_PATTERN].tolist(), strict=True)
+            )
+    return {}

@@ -54,7 +54,8 @@ def fits(items: Items, loss: Loss, options: FitOptions) -> Work[FitResults]:
                 local_fits[wave.positions[0]] = fit_all(task_of(holder, wave), options, stop, searching=False)
         return work.run(backend)
 
-    return replace(work, seconds=work.seconds + SECONDS_A_ROUND * options.usual_rounds(batch), run=run)
+    seconds = work.seconds + SECONDS_A_ROUND * options.usual_rounds(batch)
+    return replace(work, seconds=seconds, memory=work.memory + options.scanning_bytes(batch), run=run)
 
 
 def guessed_entries(batch: Batch, wave: Wave) -> Flags:

@@ -107,7 +107,7 @@ def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping
     (passes, numbers), rows = options.size(batch), len(batch.split.rows)
     numbers = count * (numbers + 4 + (grouping.standard_errors - 1) * len(batch.thetas[0]))
     seconds = cost.running_seconds([tree], rows, loss.head, passes) + cost.cell_seconds(count, rows, passes)
-    memory = cost.peak_bytes(0, rows, numbers, 0)
+    memory = cost.peak_bytes(0, rows, numbers, 0) + options.scanning_bytes(batch)
     return Work(seconds + cost.handling_seconds(0, numbers), memory, numbers, rows, {}, run)
 
 

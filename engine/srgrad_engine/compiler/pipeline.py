@@ -19,6 +19,7 @@ from srgrad_engine.compiler.graph import (
 from srgrad_engine.compiler.layout import VALUE_POSITION, WIDTH
 from srgrad_engine.compiler.lower import lower
 from srgrad_engine.compiler.splice import splice
+from srgrad_engine.compiler.tails import new_forms
 from srgrad_engine.native.jit import FLAG, INT, INTS, MATRIX, inner, inner_on_views, kernel
 from srgrad_engine.operators.templates import ARITY
 from srgrad_engine.operators.terms import PARAM, VAR
@@ -32,8 +33,9 @@ VALUE_ONLY, BY_THETA, BY_INPUTS, ALONG_DIRECTION, CURVATURES, EVERY_NODE = range
 @inner
 def _outputs(graph: Ints, model: Tape, head: Tape, extra: int, size: int, careful: bool) -> Ints:
     """Add the model, the head and the `extra` derivatives to the graph, and list the outputs for `lower`."""
-    nodes = splice(graph, model, NONE)
-    of_the_head = splice(graph, head, nodes[-1])
+    forms = new_forms(graph, model, head)
+    nodes = splice(graph, forms, model, NONE)
+    of_the_head = splice(graph, forms, head, nodes[-1])
     root = of_the_head[-1]
 
     rest = np.empty((len(nodes) if extra == EVERY_NODE else 0, 3), np.int64)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from srgrad_engine.arrays import Ints, Tape
+from srgrad_engine.arrays import Ints, Records, Tape
 from srgrad_engine.compiler.differentiate import differentiate
 from srgrad_engine.compiler.graph import MUL, NONE, OPERAND, ZERO, bits_of, instantiate, intern, new_holes
+from srgrad_engine.compiler.tails import keep_in_range
 from srgrad_engine.native.jit import inner
 from srgrad_engine.operators.table import DIFF, REFERENCE
 from srgrad_engine.operators.templates import ARITY, BODY
@@ -12,8 +13,11 @@ from srgrad_engine.operators.terms import CONST, HOLE, LEAVES, VAR
 
 
 @inner
-def splice(graph: Ints, tape: Tape, hole: int) -> Ints:
-    """Add a tape to the graph; gives the node at each of its positions, the root last."""
+def splice(graph: Ints, forms: Records, tape: Tape, hole: int) -> Ints:
+    """Add a tape to the graph; gives the node at each of its positions, the root last.
+
+    `forms` are as `tails.py` keeps them.
+    """
     nodes = np.empty(len(tape), np.int64)
     stack = np.empty(len(tape), np.int64)
     holes = new_holes()
@@ -35,6 +39,7 @@ def splice(graph: Ints, tape: Tape, hole: int) -> Ints:
             for place in range(ARITY[op]):
                 holes[place] = stack[top + place]
             node = instantiate(graph, BODY[op, 0], BODY[op, 1], holes, MUL)
+            node = keep_in_range(graph, forms, node) if len(forms) else node
         nodes[position] = stack[top] = node
         top += 1
     return nodes

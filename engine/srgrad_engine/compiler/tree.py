@@ -12,7 +12,7 @@ from srgrad_engine.arrays import Ints, Tape, offsets_of
 from srgrad_engine.data.spread import Spread
 from srgrad_engine.operators.table import ARITIES, CODES, DIFF, REFERENCE
 from srgrad_engine.operators.templates import NODE_COST
-from srgrad_engine.operators.terms import HOLE, PARAM
+from srgrad_engine.operators.terms import CONST, HOLE, PARAM
 
 _NODE = struct.Struct("dd")
 NODE_BYTES = _NODE.size
@@ -91,8 +91,8 @@ def cost_of(tape: Tape, model: int = 0) -> int:
     return total
 
 
-# The model t0, which is the same on every row.
-LEVEL = Tree.of(np.array([[PARAM, 0]], np.float64))
+# The models t0 and 0, which are the same on every row.
+LEVEL, NOTHING = (Tree.of(np.array([[code, 0]], np.float64)) for code in (PARAM, CONST))
 
 
 def flat_tapes(postfixes: Sequence[bytes]) -> tuple[Tape, Ints]:

@@ -79,6 +79,17 @@ class RowSets:
         rows[spans["listed"]] = self.numbers[rows[spans["listed"]]]
         return RowSets(_spans(np.arange(len(rows)) * rows.shape[1], rows.shape[1], True), rows.reshape(-1))
 
+    def thinned(self, most: int) -> "RowSets":
+        """The same sets, each cut to at most so many rows: one from each of its equal stretches."""
+        if not len(long := np.flatnonzero(self.counts > most)):
+            return self
+        edges = np.arange(most + 1) * self.counts[long, None] // most
+        inside = np.random.default_rng(0).random(most) * np.diff(edges)
+        thin = self.at(long, edges[:, :-1] + inside.astype(np.int64))
+        chosen = np.arange(len(self))
+        chosen[long] = len(self) + np.arange(len(long))
+        return thin if len(long) == len(self) else self.followed_by(thin).take(chosen)
+
 
 def as_index(rows: range | Ints) -> slice | Ints:
     return slice(rows.start, rows.stop) if isinstance(rows, range) else rows

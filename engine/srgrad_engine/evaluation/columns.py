@@ -13,11 +13,14 @@ from srgrad_engine.losses.loss import Loss
 from srgrad_engine.operators.terms import VAR
 from srgrad_engine.population import Population
 
+# A fit holds at most so many rows in this process to look through them.
+MOST_SCANNED_ROWS = 1 << 20
+
 
 def columns_read(backend: Backend, one: Population, loss: Loss) -> dict[int, Floats]:
-    """The values, on one item's rows, of each column that its model or its loss reads."""
+    """The values, on one item's rows, of the target and each column that its model or its loss reads."""
     leaves = np.concatenate([one.trees[0].tape, loss.head.tape, loss.stand_in.head.tape])
-    read = np.unique(leaves[leaves[:, 0] == VAR, 1]).astype(np.int64).tolist()
+    read = sorted({*map(int, leaves[leaves[:, 0] == VAR, 1]), backend.schema.columns[backend.schema.target]})
     return {column: column_values(backend, one, column).values for column in read}
 
 

@@ -11,7 +11,7 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.losses.loss import MODEL, Head
 from srgrad_engine.operators.terms import VAR
-from srgrad_engine.population import Population
+from srgrad_engine.population import Population, Repeated
 
 _NUMBERS_AT_ONCE = 1 << 18
 
@@ -22,7 +22,7 @@ def predict(backend: Backend, population: Population, head: Head = MODEL) -> Rag
 
 def column_values(backend: Backend, population: Population, column: int) -> Ragged:
     """Read one column of the dataset on each item's rows."""
-    trees = [Tree.of(np.array([[VAR, column]], np.float64))] * len(population)
+    trees = Repeated([Tree.of(np.array([[VAR, column]], np.float64))], len(population))
     return predict(backend, Population(trees, population.thetas, population.rows, population.row_set))
 
 

@@ -54,7 +54,7 @@ def fit(problem: FitProblem, plan: Plan) -> Fitted:
 
     An item whose loss is unknown at the back end's deadline is UNMEASURED.
     """
-    (method, settings, stop, _), loss, limits = plan, problem.loss, problem.limits
+    (method, settings, stop), loss, limits = plan[:3], problem.loss, problem.limits
     rows, labelled = problem.population.row_counts, problem.population.labelled
     sparsities = _sparsities(problem) if labelled and method != protocol.ADAM else []
     fits = FitStates(method, settings, loss.formula, problem.thetas, limits, problem.roles, sparsities)

@@ -10,12 +10,16 @@ from srgrad_engine.optimizers.states import Settings
 
 
 class Plan(NamedTuple):
-    """How to fit, when to `stop` searching, and the most `rounds` that a global search may take."""
+    """How to fit, when to `stop` searching, and the most `rounds` that a global search may take.
+
+    A fit that is stuck may be finished by another method only if its own is `automatic`.
+    """
 
     method: int
     settings: Settings
     stop: Deadline
     rounds: int = 0
+    automatic: bool = False
 
     def with_steps(self, most: int) -> "Plan":
         """The same plan, with at most so many iterations."""
@@ -28,6 +32,7 @@ def method_for(loss: Loss, name: str, priors: bool) -> int:
 
     Beside priors, a likelihood whose variance is estimated is no sum of squares.
     """
+    loss = loss.for_fits
     squares = loss.residual is not None and (loss.formula.likelihood or not priors)
     if name == "auto":
         return protocol.LM if squares else protocol.LBFGS

@@ -39,6 +39,14 @@ class Fitted(NamedTuple):
         for column, values in zip(self[2:], found[2:], strict=True):
             column[items] = values
 
+    def go_on(self, items: Ints, further: "Fitted") -> None:
+        """Take the results of `further` fits from these items' ends, and add up the work of both."""
+        iterations, evaluations = self.iterations[items], self.evaluations[items]
+        measured = np.flatnonzero(further.stops != protocol.UNMEASURED)
+        self.put(items[measured], further.take(measured))
+        self.iterations[items] = iterations + further.iterations
+        self.evaluations[items] = evaluations + further.evaluations
+
     @classmethod
     def joined(cls, parts: Sequence["Fitted"]) -> "Fitted":
         thetas, warnings, *columns = zip(*parts, strict=True)
@@ -55,18 +63,24 @@ class Fitted(NamedTuple):
 
     @property
     def sound(self) -> Flags:
-        """For each fit, whether it has converged with no warning other than AT_BOUND."""
+        """For each fit, whether it has converged with no warning but of a bound or an edge."""
         doubted = self.warn_of(protocol.PLATEAU, protocol.DIVERGING, protocol.UNDETERMINED)
         return np.isin(self.stops, protocol.CONVERGED) & ~doubted
 
-    def best(self) -> "Fitted":
-        """Pick the first fit whose loss is least, within rounding, and give it the evaluations of all."""
+    def best(self, rounding: float = 0.0) -> "Fitted":
+        """Pick a fit whose loss is least, within `rounding`: the first sound one, or else the first.
+
+        It gets the evaluations of all.
+        """
         measured = self.stops != protocol.UNMEASURED
         if not measured.any():
             return self.take(np.zeros(1, np.int64))
         losses = np.where(measured & np.isfinite(self.losses), self.losses, np.inf)
-        least = losses <= losses.min() + 1e-12 * abs(losses.min())
-        best = self.take(np.flatnonzero(least & measured)[:1])
+        least = losses <= losses.min() + 1e-12 * abs(losses.min()) + rounding
+        least &= measured
+        if least.sum() > 1 and (sound := least & self.sound).any():
+            least = sound
+        best = self.take(np.flatnonzero(least)[:1])
         return best._replace(
             evaluations=self.evaluations.sum(keepdims=True),
             stops=np.array([protocol.DEADLINE]) if self.timed_out.any() else best.stops,

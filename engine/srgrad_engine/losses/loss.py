@@ -1,5 +1,6 @@
 """A loss bound to the columns of one dataset, as tapes for the compiler."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from srgrad_engine.arrays import Tape
 from srgrad_engine.compiler.tree import Tree, cost_of
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.errors import InvalidRequest, quoted
+from srgrad_engine.losses.custom import rounding_bound, square_root_of
 from srgrad_engine.losses.reduction import MEAN, PROFILE, TOTAL
 from srgrad_engine.losses.table import LOSSES, POSITIVE, PREDICTION, Domain, Formula, Row, roxy
 from srgrad_engine.operators.table import BY_CODE, CODES
@@ -20,7 +22,8 @@ from srgrad_engine.parsing.context import Summary
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Functions, Leaf, Vocabulary, nearest
 
 _KINKED = [code for code, operator in BY_CODE.items() if operator.kinked]
-_TERM = leaf(HOLE, 1)
+# These stand for a custom loss's term, and for its square root.
+_TERM, _ROOT = leaf(HOLE, 1), leaf(HOLE, 2)
 _LARGE_MODEL = 1 << 30
 _NO_TARGET = 1e308
 
@@ -78,11 +81,45 @@ class Loss:
         if (weight := self._weight) is not None:
             # `where` and not a product, so that a row of weight 0 may be undefined.
             term = op.where(weight > 0, (op.sqrt(weight) if root else weight) * term, 0)
+        return Head(self._tape_of(term))
+
+    def _tape_of(self, term: Term) -> Tape:
         tape = tape_of(term)
-        for at in np.flatnonzero((tape == (HOLE, _TERM.payload)).all(axis=1))[::-1]:
+        for at in np.flatnonzero((tape[:, 0] == HOLE) & (tape[:, 1] > 0))[::-1]:
             assert self._custom is not None
-            tape = np.concatenate([tape[:at], self._custom.tape, tape[at + 1 :]])
-        return Head(tape)
+            inner = self._root[0] if self._root and tape[at, 1] == _ROOT.payload else self._custom.tape
+            tape = np.concatenate([tape[:at], inner, tape[at + 1 :]])
+        return tape
+
+    @cached_property
+    def _root(self) -> tuple[Tape, bool] | None:
+        return self._custom and square_root_of(self._custom.tape)
+
+    @cached_property
+    def for_fits(self) -> "Loss":
+        """The same loss, with its residual if it is a custom one that is a square."""
+        if not self._root:
+            return self
+        # A likelihood's term is half the square of its residual.
+        residual = math.sqrt(2) * _ROOT if self.formula.likelihood else _ROOT
+        formula = replace(self.formula, residual=residual, curved=self._root[1])
+        return Loss(self.name, self.schema, formula, self._custom)
+
+    def plus(self, extra: Tape) -> "Loss":
+        """This loss with more added to each row's term."""
+        term = np.concatenate([self._tape_of(self.formula.term), extra, [(CODES["add"], 0)]])
+        formula = replace(self.formula, term=_TERM, residual=None, curved=False)
+        return Loss(self.name, self.schema, formula, Tree(term.tobytes(), self.parameters, 0))
+
+    @cached_property
+    def with_rounding(self) -> "Loss | None":
+        """A custom loss plus a bound on its rounding error. The named losses are written not to cancel."""
+        return self.plus(rounding_bound(self._custom.tape)) if self._custom and not self.residual else None
+
+    @cached_property
+    def with_kinks(self) -> "Loss":
+        """The same loss, for a model that gives it kinks."""
+        return Loss(self.name, self.schema, replace(self.formula, kinks=True), self._custom)
 
     def _unless_certain(self, term: Term) -> Term:
         return term if self.formula.certain is None else op.where(self.formula.certain, 0, term)
@@ -104,6 +141,11 @@ class Loss:
     def design(self) -> Head:
         """A residual whose Jacobian has the rank of the model's on the rows that carry information."""
         return self.residual or self.weighted(self._unless_certain(_row(self.schema).r), root=True)
+
+    @cached_property
+    def influence(self) -> Head | None:
+        """A head that is noise around 0 if the model is right, where one is known."""
+        return self.weighted(self.formula.influence) if self.formula.influence else self.residual
 
     @cached_property
     def deviances(self) -> list[Head]:

@@ -47,6 +47,9 @@ class Formula:
     A row that is `certain` adds nothing to the loss or its derivatives, though the model's own may be
     infinite there. Where the noise is known, `deviance` is a row's share of χ². Its expected value is
     `mean_deviance`, if that is not 1.
+
+    Without a residual, `influence` is how a row pulls on the prediction, which is noise if the model is
+    right.
     """
 
     term: Term
@@ -62,6 +65,7 @@ class Formula:
     certain: Term | None = None
     deviance: Term | None = None
     mean_deviance: Term | None = None
+    influence: Term | None = None
 
 
 BINARY = Domain("0 or 1", 0, 1, whole=True)
@@ -77,25 +81,38 @@ def _squares(residual: Term, reduction: int) -> Formula:
 
 def _huber(row: Row, delta: float = 1.0) -> Formula:
     size = abs(row.r)
-    return Formula(op.where(size <= delta, 0.5 * op.square(row.r), delta * (size - delta / 2)), MEAN)
+    term = op.where(size <= delta, 0.5 * op.square(row.r), delta * (size - delta / 2))
+    return Formula(term, MEAN, influence=row.r / op.max(size, delta))
 
 
 def _cauchy(row: Row, delta: float = 1.0) -> Formula:
-    return Formula(0.5 * delta * delta * op.log1p(op.square(row.r / delta)), MEAN)
+    z2 = op.square(row.r / delta)
+    return Formula(0.5 * delta * delta * op.log1p(z2), MEAN, influence=row.r / (1 + z2))
 
 
 def _soft_l1(row: Row, delta: float = 1.0) -> Formula:
     # δ²(√(1 + z²) − 1), without its cancellation at a small z.
-    return Formula(op.square(row.r) / (1 + op.sqrt(1 + op.square(row.r / delta))), MEAN)
+    root = op.sqrt(1 + op.square(row.r / delta))
+    return Formula(op.square(row.r) / (1 + root), MEAN, influence=row.r / root)
+
+
+def _side(row: Row) -> Term:
+    """The residual's sign, or next to 0 if the row is met."""
+    return row.r / (abs(row.r) + 1e-6 * abs(row.y) + 1e-300)
 
 
 def _pinball(row: Row, tau: float = 0.5) -> Formula:
     # Not max(τr, (τ − 1)r), whose slope at a tie would be one-sided where mae's is 0.
-    return Formula(tau * op.relu(row.r) + (1 - tau) * op.relu(-row.r), MEAN, kinks=True)
+    return Formula(tau * op.relu(row.r) + (1 - tau) * op.relu(-row.r), MEAN, kinks=True, influence=_side(row))
 
 
 def _relative(row: Row) -> Term:
     return row.r / (abs(row.y) + 1e-8)
+
+
+def _mape(row: Row) -> Formula:
+    term = abs(row.r) / (abs(row.y) + 1e-8)
+    return Formula(term, MEAN, kinks=True, stand_in=_relative(row), influence=_side(row))
 
 
 def _log10(row: Row, floor: float = 1e-5) -> Formula:
@@ -127,6 +144,7 @@ def _bernoulli(row: Row) -> Formula:
         mean=op.sigmoid(row.f),
         stand_in=4 * row.y - 2 - row.f,
         certain=against < _NEGLIGIBLE,
+        influence=row.y - op.sigmoid(row.f),
     )
 
 
@@ -142,6 +160,7 @@ def _poisson(row: Row) -> Formula:
         certain=op.eq(row.y, 0) * (row.f < _NEGLIGIBLE),
         deviance=2 * op.where(row.y > 0, row.y * (op.expm1(excess) - excess), mean),
         mean_deviance=_mean_poisson_deviance(row.f),
+        influence=(row.y - mean) / op.sqrt(1 + mean),
     )
 
 
@@ -177,15 +196,15 @@ def roxy(row: Row, x: Term, x_sigma: Term, scatter: Term, mean: Term, width: Ter
         + y_variance * op.square(log_x - mean)
     )
     term = _LN_2PI + 0.5 * (op.log(determinant) + distance / determinant)
-    return Formula(term, TOTAL, domain=POSITIVE, likelihood=True)
+    return Formula(term, TOTAL, domain=POSITIVE, likelihood=True, stand_in=row.r / row.y)
 
 
 LOSSES: dict[str, Callable[..., Formula]] = {
     "mse": lambda row: _squares(row.r, MEAN),
     "sse": lambda row: _squares(row.r, TOTAL),
     "rmse": lambda row: _squares(row.r, ROOT_MEAN),
-    "mae": lambda row: Formula(abs(row.r), MEAN, kinks=True),
-    "mape": lambda row: Formula(abs(row.r) / (abs(row.y) + 1e-8), MEAN, kinks=True, stand_in=_relative(row)),
+    "mae": lambda row: Formula(abs(row.r), MEAN, kinks=True, influence=_side(row)),
+    "mape": _mape,
     "huber": _huber,
     "cauchy": _cauchy,
     "soft_l1": _soft_l1,

@@ -42,8 +42,10 @@ class Primitive(Operator):
     `in_c` is its value for a GPU, of a, b and c, unless that is C's function of the same name.
     `second_partials`, by each operand, are a short cut to the Hessian's diagonal for the commonest operators.
 
-    The rest is for choosing starts. `in_numpy` names its function in NumPy or SciPy, if that differs. It may
-    be a `power` of its operand's size, `periodic` or `logarithmic`, or one that `compares` its operands.
+    The rest is for fits. `in_numpy` names its function in NumPy or SciPy, if that differs. It may be a
+    `power` of its operand's size, `logarithmic`, or one that `compares` its operands. Three rules take the
+    operands: it repeats with each turn of its `angle`, is undefined where its `margin` is negative, and steps
+    where its `jump` changes sign.
     """
 
     name: str
@@ -55,9 +57,11 @@ class Primitive(Operator):
     in_c: str = ""
     in_numpy: str = ""
     power: float | None = None
-    periodic: bool = False
     logarithmic: bool = False
     compares: bool = False
+    angle: Callable[..., Term] | None = None
+    margin: Callable[..., Term] | None = None
+    jump: Callable[..., Term] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,10 @@ class Special(Operator):
 
     name: str
     arity: int
+
+
+def _itself(a: Term) -> Term:
+    return a
 
 
 def _unit_circle(a: Term) -> Term:
@@ -111,6 +119,18 @@ def _digamma(a: Term) -> Term:
     return total - op.where(a < 0, math.pi / op.tan(math.pi * (a - op.round(a))), 0)
 
 
+def _erfcx_partials(a: Term, f: Term) -> tuple[Term]:
+    # 2af − 2/√π cancels for a large a, so there it is the asymptotic series.
+    z = op.square(op.recip(a))
+    return (
+        op.where(
+            a < 100,
+            2 * (a * f) - 2 / math.sqrt(math.pi),
+            z * (z * (z * (z * 13.125 - 3.75) + 1.5) - 1) / math.sqrt(math.pi),
+        ),
+    )
+
+
 def _hypot(a: Term, b: Term) -> Term:
     # The smaller over the larger, so that no square overflows.
     larger = op.max(abs(a), abs(b))
@@ -142,7 +162,7 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("div", lambda a, b: a / b, lambda a, b, f: (op.recip(b), -(op.recip(b) * f)), 9, in_c="a / b",
               linear=(0,), second_partials=lambda a, b, f: (0, 2 * (op.recip(b) * (op.recip(b) * f))),
               in_numpy="divide"),
-    Primitive("pow", logarithmic.power, _power_partials, 90),
+    Primitive("pow", logarithmic.power, _power_partials, 90, margin=lambda a, b: a),
     Primitive("neg", lambda a: -a, lambda a, f: (-1,), in_c="-a", linear=(0,),
               second_partials=lambda a, f: (0,), in_numpy="negative", power=1),
     Primitive("abs", lambda a: abs(a), lambda a, f: (op.sign(a),), in_c="fabs(a)", kinked=True,
@@ -152,23 +172,28 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("recip", lambda a: 1 / a, lambda a, f: (-(f * f),), 9, in_c="1 / a",
               second_partials=lambda a, f: (2 * (f * (f * f)),), in_numpy="reciprocal", power=-1),
     Primitive("sqrt", Lanes.sqrt, lambda a, f: (0.5 * op.recip(f),), 17,
-              second_partials=lambda a, f: (-0.25 * (op.recip(f) * op.square(op.recip(f))),), power=0.5),
+              second_partials=lambda a, f: (-0.25 * (op.recip(f) * op.square(op.recip(f))),), power=0.5,
+              margin=_itself),
     Primitive("cbrt", logarithmic.cbrt, lambda a, f: (1 / 3 * op.recip(op.square(f)),), 70, power=1 / 3),
     Primitive("exp", exponential.exp, lambda a, f: (f,), 20, second_partials=lambda a, f: (f,)),
     Primitive("expm1", exponential.expm1, lambda a, f: (op.exp(a),), 25),
     Primitive("log", logarithmic.log, lambda a, f: (op.recip(a),), 22,
-              second_partials=lambda a, f: (-op.square(op.recip(a)),), logarithmic=True),
-    Primitive("log2", logarithmic.log2, lambda a, f: (1 / math.log(2) * op.recip(a),), 50, logarithmic=True),
+              second_partials=lambda a, f: (-op.square(op.recip(a)),), logarithmic=True, margin=_itself),
+    Primitive("log2", logarithmic.log2, lambda a, f: (1 / math.log(2) * op.recip(a),), 50, logarithmic=True,
+              margin=_itself),
     Primitive("log10", logarithmic.log10, lambda a, f: (1 / math.log(10) * op.recip(a),), 50,
-              logarithmic=True),
-    Primitive("log1p", logarithmic.log1p, lambda a, f: (op.recip(1 + a),), 32, logarithmic=True),
+              logarithmic=True, margin=_itself),
+    Primitive("log1p", logarithmic.log1p, lambda a, f: (op.recip(1 + a),), 32, logarithmic=True,
+              margin=lambda a: 1 + a),
     Primitive("sin", trigonometric.sin, lambda a, f: (op.cos(a),), 24, second_partials=lambda a, f: (-f,),
-              periodic=True),
+              angle=_itself),
     Primitive("cos", trigonometric.cos, lambda a, f: (-op.sin(a),), 24, second_partials=lambda a, f: (-f,),
-              periodic=True),
-    Primitive("tan", trigonometric.tan, lambda a, f: (1 + op.square(f),), 28, periodic=True),
-    Primitive("asin", trigonometric.asin, lambda a, f: (op.recip(op.sqrt(_unit_circle(a))),), 50),
-    Primitive("acos", trigonometric.acos, lambda a, f: (-op.recip(op.sqrt(_unit_circle(a))),), 50),
+              angle=_itself),
+    Primitive("tan", trigonometric.tan, lambda a, f: (1 + op.square(f),), 28, angle=_itself),
+    Primitive("asin", trigonometric.asin, lambda a, f: (op.recip(op.sqrt(_unit_circle(a))),), 50,
+              margin=_unit_circle),
+    Primitive("acos", trigonometric.acos, lambda a, f: (-op.recip(op.sqrt(_unit_circle(a))),), 50,
+              margin=_unit_circle),
     Primitive("atan", trigonometric.atan, lambda a, f: (op.recip(1 + op.square(a)),), 35),
     Primitive("atan2", trigonometric.atan2, _atan2_partials, 35),
     Primitive("sinh", exponential.sinh, lambda a, f: (op.cosh(a),), 35),
@@ -176,8 +201,9 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     # 1 − tanh² would cancel to 0 from |a| = 19.
     Primitive("tanh", exponential.tanh, lambda a, f: (op.square(op.recip(op.cosh(a))),), 30),
     Primitive("asinh", logarithmic.asinh, lambda a, f: (op.recip(op.hypot1(a)),), 60),
-    Primitive("acosh", logarithmic.acosh, lambda a, f: (op.recip(op.sqrt(a - 1) * op.sqrt(a + 1)),), 50),
-    Primitive("atanh", logarithmic.atanh, lambda a, f: (op.recip(_unit_circle(a)),), 45),
+    Primitive("acosh", logarithmic.acosh, lambda a, f: (op.recip(op.sqrt(a - 1) * op.sqrt(a + 1)),), 50,
+              margin=lambda a: a - 1),
+    Primitive("atanh", logarithmic.atanh, lambda a, f: (op.recip(_unit_circle(a)),), 45, margin=_unit_circle),
     Primitive("erf", special.erf, lambda a, f: (_bell(a),), 80),
     Primitive("erfc", special.erfc, lambda a, f: (-_bell(a),), 80),
     Primitive("sigmoid", exponential.sigmoid, lambda a, f: (f * op.sigmoid(-a),), 25,
@@ -189,19 +215,20 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("lgamma", lambda a: libm.each("lgamma", a), lambda a, f: (_digamma(a),), 600,
               in_numpy="gammaln"),
     Primitive("mod", piecewise.mod, lambda a, b, f: (1, -op.round((a - f) / b)), 300,
-              in_c="copysign(fmod(a, b) + (fmod(a, b) != 0 && (a < 0) != (b < 0) ? b : 0), b)"),
-    Primitive("sign", piecewise.sign, in_c="a > 0 ? 1 : a < 0 ? -1 : fabs(a)"),
+              in_c="copysign(fmod(a, b) + (fmod(a, b) != 0 && (a < 0) != (b < 0) ? b : 0), b)",
+              angle=lambda a, b: 2 * math.pi * (a / b)),
+    Primitive("sign", piecewise.sign, in_c="a > 0 ? 1 : a < 0 ? -1 : fabs(a)", jump=_itself),
     Primitive("floor", lambda a: a.intrinsic("floor")),
     Primitive("ceil", lambda a: a.intrinsic("ceil")),
     Primitive("round", lambda a: a.intrinsic("rint"), in_c="rint(a)"),
     Primitive("lt", lambda a, b: (a < b).pick(1, 0), in_c="a < b", boolean=True,
-              in_numpy="less", compares=True),
+              in_numpy="less", compares=True, jump=op.sub),
     Primitive("le", lambda a, b: (a <= b).pick(1, 0), in_c="a <= b", boolean=True,
-              in_numpy="less_equal", compares=True),
+              in_numpy="less_equal", compares=True, jump=op.sub),
     Primitive("gt", lambda a, b: (a > b).pick(1, 0), in_c="a > b", boolean=True,
-              in_numpy="greater", compares=True),
+              in_numpy="greater", compares=True, jump=op.sub),
     Primitive("ge", lambda a, b: (a >= b).pick(1, 0), in_c="a >= b", boolean=True,
-              in_numpy="greater_equal", compares=True),
+              in_numpy="greater_equal", compares=True, jump=op.sub),
     Primitive("eq", lambda a, b: a.equals(b).pick(1, 0), in_c="a == b", boolean=True, in_numpy="equal"),
     Primitive("ne", lambda a, b: a.equals(b).pick(0, 1), in_c="a != b", boolean=True, in_numpy="not_equal"),
     Primitive("min", piecewise.minimum, lambda a, b, f: (1, 1), taken=lambda a, b, f: (a <= b, a > b),
@@ -267,6 +294,9 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Composite("trunc", lambda a: op.where(a < 0, op.ceil(a), op.floor(a))),
     Composite("floordiv", lambda a, b: op.round(op.where(op.eq(b, 0), a, a - op.mod(a, b)) / b)),
     Composite("xor", lambda a, b: op.ne(op.ne(a, 0), op.ne(b, 0)), boolean=True),
+    Primitive("erfcx", special.erfcx, _erfcx_partials, 90,
+              in_c="a < 9 ? exp(a * a) * erfc(a) : 0.5641895835477563 / (a + 0.5 / (a + 1 / (a + 1.5 / (a + 2"
+                   " / (a + 2.5 / (a + 3 / (a + 3.5 / (a + 4 / (a + 4.5 / a)))))))))"),
 )
 # fmt: on
 

@@ -4,9 +4,11 @@ A template is a stretch of TEMPLATES that holds primitives only. Its holes 0 to 
 hole 3 is the result. An empty stretch means that there is no rule.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from srgrad_engine.arrays import Ints, Tape
+from srgrad_engine.arrays import Flags, Ints, Tape
 from srgrad_engine.operators.table import (
     ARITIES,
     BY_CODE,
@@ -69,3 +71,9 @@ DEEPEST = max(
 COST = np.array([PRIMITIVES[code].cost if code in PRIMITIVES else 0 for code in range(len(ARITIES))])
 # What a node of a tape costs: each primitive that it is written in, and a cycle to pass each result on.
 NODE_COST = np.array([sum(COST[int(code)] + (code != HOLE) for code in TEMPLATES[a:b, 0]) for a, b in BODY])
+
+
+def written_in(wanted: Callable[[Primitive], object]) -> Flags:
+    """For each code, whether its operator is, or is written in, a primitive that is `wanted`."""
+    codes = [code for code, operator in PRIMITIVES.items() if wanted(operator)]
+    return np.array([np.isin(TEMPLATES[a:b, 0], codes).any() for a, b in BODY])

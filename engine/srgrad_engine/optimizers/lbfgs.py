@@ -74,6 +74,10 @@ LBFGS_STATE = structure(
     long=np.float64,
     trials=np.int64,
     found=np.bool_,
+    # Whether the loss is undefined at the length that is too long, and whether a search of this memory ended
+    # so.
+    undefined=np.bool_,
+    walled=np.bool_,
 )
 _AT_THE_START, _MEASURING, _SEARCHING, _LOOKING_AHEAD = range(NEW + 1, NEW + 5)
 # The kinds of memory.
@@ -242,7 +246,7 @@ def _choose_direction(fit: Record, memory: Floats, work: _Workspace) -> bool:
     state.short = 0.0
     state.long = np.inf
     state.trials = 0
-    state.found = False
+    state.found = state.undefined = False
     return bool(0 < decrease < np.inf and state.flat < _FLAT_STEPS and not (settled and state.pairs > enough))
 
 
@@ -288,10 +292,11 @@ def _judge_trial(fit: Record, vectors: Vectors, work: _Workspace, gradient: Floa
             copy_into(work.found_gradient, gradient)
             state.found = True
         if after >= 0.9 * before:
+            state.undefined = False
             return True
         state.short = state.length
     else:
-        state.long = state.length
+        state.long, state.undefined = state.length, not all_finite(gradient)
     if state.long == np.inf:
         state.length *= 4
     elif state.short == 0:
@@ -338,6 +343,7 @@ def _begin_a_memory(fit: Record, vectors: Vectors, work: _Workspace, kind: int) 
     state.kind = kind
     state.pairs = 0
     state.flat = 0
+    state.walled = False
     state.first_loss, state.first_step = work.gradient[-1], fit.steps
     fit.phase, state.gamma, state.factored = _MEASURING, 1.0, False
     copy_into(vectors.point, vectors.theta)
@@ -362,6 +368,9 @@ def _finish(fit: Record, memory: Floats, work: _Workspace) -> int:
         flag_drift(fit, memory, work.model, work.landmark)
     # Reweighted steps creep, so they end before a runaway's column has faded.
     diagnose(fit, memory, work.model, not fit.reweighted)
+    if fit.lbfgs.walled:
+        # The loss falls towards the edge of its domain, and may fall further along it.
+        return NO_PROGRESS
     if not work.gradient[-1] < fit.outer.loss - 1e-3 * abs(fit.outer.loss):
         return CONVERGED
     fit.phase = _LOOKING_AHEAD
@@ -429,6 +438,7 @@ def lbfgs(fit: Record, memory: Floats) -> int:
         return _begin_a_memory(fit, vectors, work, _LINEAR_ONLY if nonlinear or fit.reweighted else _DAMPED)
     if not _judge_trial(fit, vectors, work, gradient) and _place_trial(fit, vectors, work):
         return ask(fit, GRADIENT)
+    fit.lbfgs.walled |= fit.lbfgs.undefined
     if fit.lbfgs.found:
         _take_step(fit, memory, work)
     return _go_on(fit, memory, work, fit.lbfgs.found)

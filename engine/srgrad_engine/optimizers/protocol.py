@@ -31,8 +31,8 @@ LM, LBFGS, ADAM = range(3)
 CONVERGED, MAX_ITERATIONS, NO_PROGRESS, DEADLINE, UNMEASURED = range(5)
 RUNNING = -1
 # What may be said against a fitted parameter; 0 is nothing. The second line is for reports alone.
-PLATEAU, DIVERGING, AT_BOUND, UNDETERMINED = range(1, 5)
-FIXED, NOT_FINITE, NOT_SMOOTH, NO_FREEDOM, NO_END = range(5, 10)
+PLATEAU, DIVERGING, AT_BOUND, UNDETERMINED, AT_EDGE = range(1, 6)
+FIXED, NOT_FINITE, NOT_SMOOTH, NO_FREEDOM, NO_END = range(6, 11)
 # The `phase` of a method that has not yet asked anything.
 NEW = 0
 EPSILON = 2.0**-52

@@ -133,7 +133,7 @@ def _ask_a_probe(fit: Record, vectors: Vectors) -> bool:
             elif fit.on_a_wall and probe < 2:
                 value = stuck * (1 + sign * 1e-6)
         vectors.point[index] = clipped(vectors, index, value)
-        displaced = displaced or value != stuck
+        displaced = displaced or abs(value - stuck) > 0
     fit.outer.stage, fit.outer.probe = _PROBING, probe + 1
     ask(fit, VALUE)
     return displaced

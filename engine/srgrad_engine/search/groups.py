@@ -4,10 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
-from srgrad_engine.backends.base import GRAM, QR, Query
-from srgrad_engine.compiler.pipeline import BY_THETA, VALUE_ONLY
-from srgrad_engine.compiler.tree import LEVEL
+from srgrad_engine.arrays import Flags, Ints, Ragged
 from srgrad_engine.errors import DeadlineExceeded
 from srgrad_engine.fitting.plan import Plan
 from srgrad_engine.fitting.problem import FitProblem
@@ -15,14 +12,20 @@ from srgrad_engine.fitting.results import Fitted
 from srgrad_engine.fitting.solve import solve
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.optimizers.roles import HELD
-from srgrad_engine.population import Population, Repeated
-from srgrad_engine.search.rounds import search
+from srgrad_engine.search.convention import conventional
+from srgrad_engine.search.single import search
+from srgrad_engine.shape import shape_of
+from srgrad_engine.signals.parts import parts_of
+from srgrad_engine.signals.patterns import NO_PATTERN, patterns, unexplained
 
 # So many groups are searched in each round, and lend their optima to the others for so many steps.
 _LENDERS, _BORROWED_STEPS = (8, 16), 25
 _SAME = 1e-6
+# Noise gives a group a search of its own with at most this chance.
+_CHANCE_OF_A_HINT = 0.05
 
 
+@np.errstate(all="ignore")
 def search_each(problem: FitProblem, guessed: Flags, plan: Plan, every: bool) -> Fitted:
     """Fit each group. Search `every` one, or else only those that the optima of a few others do not suit."""
     if problem.is_linear or plan.settings.max_iterations == 0:
@@ -40,6 +43,8 @@ def search_each(problem: FitProblem, guessed: Flags, plan: Plan, every: bool) ->
                 groups.lend(lenders, settle=not every)
         for item in np.flatnonzero(groups.pending).tolist():
             groups.search(item, guessed)
+        groups.agree()
+        conventional(problem, guessed, groups.best, plan)
     groups.best.stops[groups.pending & (groups.best.stops != protocol.UNMEASURED)] = protocol.DEADLINE
     return groups.best
 
@@ -72,35 +77,48 @@ class _Lending:
         self._plan.stop.check()
         self.pending[item] = False
 
-    @np.errstate(all="ignore")
     def lend(self, lenders: Ints, settle: bool) -> None:
         """Fit the pending groups from each lender's optimum.
 
-        A sound fit can `settle` a group, if it explains as much as the lenders' do or most starts lead to it.
+        A sound fit can `settle` a group if it leaves no hint of a pattern, and either explains nearly all of
+        the group and as much as the lenders' do, or most starts lead to it.
         """
-        items, best = np.flatnonzero(self.pending), self.best
-        borrowers, losses = self._problem.take(items).with_restarts(0), []
+        items, best, losses = np.flatnonzero(self.pending), self.best, []
         for lender in lenders.tolist():
-            self._plan.stop.check()
-            borrowed = np.tile(best.thetas[lender], len(items))
-            thetas = np.where(borrowers.roles == HELD, borrowers.thetas.values, borrowed)
-            found = solve(borrowers.at(Ragged(thetas, borrowers.thetas.offsets)), self._short)
+            found = self._borrow(items, lender)
             losses.append(found.losses)
             self._keep(items, found, 1e-12)
         if not settle:
             return
-        usual, left = self._unexplained(lenders), self._unexplained(items)
-        agreed = np.isclose(losses, best.losses[items], _SAME, 0).mean(axis=0) >= 0.75
-        plausible = (left <= min(3 * np.median(usual) + 1e-20, 0.1)) | (agreed & (left <= 10 * usual.max()))
-        self.pending[items[best.sound[items] & plausible]] = False
+        problem = self._problem.at(best.thetas)
+        usual, left = unexplained(problem.take(lenders)), unexplained(problem.take(items))
+        plausible = left <= min(3 * np.median(usual) + 1e-20, 0.1)
+        if not parts_of(shape_of(problem.population.trees[0].postfix)):
+            # Starts that all miss a peak or a wave agree too.
+            agreed = np.isclose(losses, best.losses[items], _SAME, 0).mean(axis=0) >= 0.75
+            plausible |= agreed & (left <= 10 * usual.max())
+        if len(items := items[best.sound[items] & plausible]):
+            # Where the searched groups have patterns too, the model leaves them at its best.
+            misfit = (patterns(problem.take(lenders), _CHANCE_OF_A_HINT) != NO_PATTERN).all()
+            self.pending[items[misfit | (patterns(problem.take(items), _CHANCE_OF_A_HINT) == NO_PATTERN)]] = (
+                False
+            )
 
-    def _unexplained(self, items: Ints) -> Floats:
-        """Each of these groups' sum of squares, as a share of what a constant leaves."""
-        fitted = self._problem.population.take(items, self.best.thetas.take(items))
-        residual = self._problem.loss.stand_in.residual
-        assert residual is not None
-        levels = Population(
-            Repeated([LEVEL], len(items)), Ragged.zeros(np.ones_like(items)), fitted.rows, fitted.row_set
+    def agree(self) -> None:
+        """Of equal optima, give each group the one that a typical group's theta leads to."""
+        if len(sound := np.flatnonzero(self.best.sound)) > 2:
+            ranks = (
+                self.best.thetas.take(sound).values.reshape(len(sound), -1).argsort(axis=0).argsort(axis=0)
+            )
+            found = self._borrow(sound, int(sound[abs(ranks - (len(sound) - 1) / 2).sum(axis=1).argmin()]))
+            found.losses[~found.sound] = np.nan
+            self._keep(sound, found, -1e-10)
+
+    def _borrow(self, items: Ints, lender: int) -> Fitted:
+        """Fit these groups from another's theta."""
+        self._plan.stop.check()
+        borrowers = self._problem.take(items).with_restarts(0)
+        thetas = np.where(
+            borrowers.roles == HELD, borrowers.thetas.values, np.tile(self.best.thetas[lender], len(items))
         )
-        around_a_level = self._problem.backend.reduce(levels, Query(residual, BY_THETA, QR)).values[3::4] ** 2
-        return self._problem.backend.reduce(fitted, Query(residual, VALUE_ONLY, GRAM)).values / around_a_level
+        return solve(borrowers.at(Ragged(thetas, borrowers.thetas.offsets)), self._short)

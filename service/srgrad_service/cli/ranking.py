@@ -120,7 +120,12 @@ def _show(entries: list[_Entry], front: set[int], formulas: dict[int, str], targ
             rows,
         )
     for line, fit, _ in shown.values():
-        warn(fit.warnings, f"line {line}: ")
+        # Most formulas of a list miss something. That is news only of the best.
+        best = line == entries[0].line
+        warn(
+            [warning for warning in fit.warnings if best or warning["code"] != "residual_pattern"],
+            f"line {line}: ",
+        )
     if entries:
         misfit = [warning for warning in entries[0].report.warnings if warning["code"] == "lack_of_fit"]
         warn(misfit, f"line {entries[0].line}: ")

@@ -15,7 +15,7 @@ from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import layouts_of, names_of
 from srgrad_service.operations.parts import by_names
 from srgrad_service.operations.report import report_columns
-from srgrad_service.operations.warnings import warnings_by_item
+from srgrad_service.operations.warnings import residual_pattern, warnings_by_item
 from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import Stop
 from srgrad_service.wire.requests import CONFIDENCE, Batch, FitOptions
@@ -64,6 +64,11 @@ def fit_columns(context: Context, request: FitOptions, found: api.FitResults, la
     """The fields of some fits. Their passes over the rows are counted in the context."""
     fitted, population, names = found.fitted, found.population, names_of(context, layouts)
     context.rows_evaluated += int(population.row_counts @ (fitted.evaluations - 1))
+    warnings = warnings_by_item(fitted.warnings, names)
+    patterns = {
+        at: residual_pattern(context.dataset.columns.names[at]) for at in set(found.patterns.values())
+    }
+    warnings |= {item: [*warnings.get(item, ()), patterns[at]] for item, at in found.patterns.items()}
     columns: Columns = {
         "status": Coded(np.isfinite(fitted.losses), STATUSES),
         "theta": without_scale(fitted.thetas) if request.scale else fitted.thetas,
@@ -73,7 +78,7 @@ def fit_columns(context: Context, request: FitOptions, found: api.FitResults, la
         "evaluations": fitted.evaluations,
         "stop": Coded(fitted.stops, STOPS),
         "validation_loss": Sparse(found.validation_losses),
-        "warnings": Sparse(warnings_by_item(fitted.warnings, names)),
+        "warnings": Sparse(warnings),
     }
     if request.scale:
         columns["scale"] = fitted.thetas.values[scale_entries(fitted.thetas)]

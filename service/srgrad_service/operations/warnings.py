@@ -18,6 +18,7 @@ _WARNINGS: dict[int, tuple[WarningCode, str]] = {
         "the loss keeps falling on the way to infinity in {}; simplify the model or add bounds",
     ),
     protocol.AT_BOUND: ("at_bound", "a bound holds {}"),
+    protocol.AT_EDGE: ("at_bound", "the edge of the domain, beyond which the loss is undefined, holds {}"),
     protocol.UNDETERMINED: ("undetermined", "other values of {} fit the data as well"),
     protocol.FIXED: ("fixed", "there is no error for {}, which the fit kept fixed"),
     protocol.NOT_FINITE: (
@@ -48,6 +49,14 @@ def lack_of_fit(goodness: Goodness) -> dict[int, FitWarning]:
         )
         for item in np.flatnonzero(p_value < _LEAST_P_VALUE).tolist()
     }
+
+
+def residual_pattern(feature: str) -> FitWarning:
+    return FitWarning(
+        code="residual_pattern",
+        detail=f"the residuals have a pattern along {feature} that noise would not give: the model lacks a"
+        " term, or another optimum is better",
+    )
 
 
 def warnings_by_item(warnings: Ragged, names: Coded) -> dict[int, list[FitWarning]]:

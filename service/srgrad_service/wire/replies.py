@@ -23,6 +23,7 @@ WarningCode: TypeAlias = Literal[
     "too_few_rows",
     "no_end",
     "lack_of_fit",
+    "residual_pattern",
 ]
 JobState: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
 
