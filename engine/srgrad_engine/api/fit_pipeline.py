@@ -258,7 +258,7 @@ def finish_fits(
 
 def _patterns_left(problem: Problem, fitted: Fitted) -> dict[int, int]:
     """Look for patterns in the residuals of the fits that seem to be at an optimum, if the time allows."""
-    explained = fitted.warn_of(protocol.PLATEAU, protocol.DIVERGING, protocol.AT_BOUND)
+    explained = fitted.warn_of(protocol.PLATEAU, protocol.DIVERGING, protocol.AT_BOUND, protocol.AT_EDGE)
     with suppress(DeadlineExceeded):
         if len(items := np.flatnonzero((fitted.stops == protocol.CONVERGED) & ~explained)):
             some = problem if len(items) == problem.count else problem.take(items)

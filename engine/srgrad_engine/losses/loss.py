@@ -15,7 +15,7 @@ from srgrad_engine.errors import InvalidRequest, quoted
 from srgrad_engine.losses.custom import rounding_bound, square_root_of
 from srgrad_engine.losses.reduction import MEAN, PROFILE, TOTAL
 from srgrad_engine.losses.table import LOSSES, POSITIVE, PREDICTION, Domain, Formula, Row, roxy
-from srgrad_engine.operators.table import BY_CODE, CODES
+from srgrad_engine.operators.table import BY_CODE, CODES, DIFF
 from srgrad_engine.operators.templates import tape_of
 from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR, Term, leaf, op
 from srgrad_engine.parsing.context import Summary
@@ -113,8 +113,13 @@ class Loss:
 
     @cached_property
     def with_rounding(self) -> "Loss | None":
-        """A custom loss plus a bound on its rounding error. The named losses are written not to cancel."""
-        return self.plus(rounding_bound(self._custom.tape)) if self._custom and not self.residual else None
+        """A custom loss plus a bound on its rounding error. The named losses are written not to cancel.
+
+        No bound is known for a derivative by a feature.
+        """
+        if not self._custom or self.residual or DIFF in self._custom.tape[:, 0]:
+            return None
+        return self.plus(rounding_bound(self._custom.tape))
 
     @cached_property
     def with_kinks(self) -> "Loss":
