@@ -17,9 +17,7 @@ Model = Callable[[Floats, Floats], Floats]
 Drawn = tuple[Floats, list[float]]
 
 # Each takes complex arguments too, which is how `_optimum` differentiates.
-_NAMES = {
-    name: getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "where", "pi")
-}
+_NAMES = {name: getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "where", "pi")}
 _NAMES |= {"atan": np.arctan, "max": np.maximum, "min": np.minimum, "erf": special.erf, "erfc": special.erfc}
 # A complex step through an infinite cosh would give NaN.
 _NAMES["cosh"] = lambda z: np.cosh(np.where(abs(z.real) < 300, z, 300))
