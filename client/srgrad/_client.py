@@ -53,11 +53,11 @@ class Client:
         data: Any,
         y: ArrayLike | None = None,
         *,
-        target: str | None = None,
+        target: str | Sequence[str] | None = None,
         features: Sequence[str] | None = None,
         categories: str | Sequence[str] | None = None,
         weights: str | ArrayLike | None = None,
-        sigma: str | ArrayLike | None = None,
+        sigma: str | Sequence[str | None] | ArrayLike | None = None,
         missing: Literal["error", "drop"] | None = None,
         separator: str | None = None,
         decimal: Literal[".", ","] | None = None,
@@ -70,9 +70,9 @@ class Client:
         """Store data in the service, and give the `Dataset` to ask questions on.
 
         `data` is an array, a pandas or Polars frame, a mapping of columns, or a file's path. Without `y` or
-        `target`, the last column is the target unless the names say otherwise. `categories` are columns of
-        labels. Data too large for one dataset is registered as shards, and `shard_bytes` asks for shards of
-        about that size.
+        `target`, the last column is the target unless the names say otherwise. `target` and `sigma` may list
+        several columns. `categories` are columns of labels. Data too large for one dataset is registered as
+        shards, and `shard_bytes` asks for shards of about that size.
         """
         # Importing Arrow takes longer than many programs that never register anything.
         from srgrad._registration import register

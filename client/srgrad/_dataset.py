@@ -49,6 +49,7 @@ class Description:
     """What is known of a dataset. `dropped` counts the rows that `missing="drop"` left out of it.
 
     `categories` has the number of labels of each. `warnings` says what was assumed in registering it.
+    `target_names` lists the targets, of which `target` is the first. `sigmas` is by target.
     """
 
     def __init__(self, reply: Mapping[str, Any]) -> None:
@@ -59,13 +60,16 @@ class Description:
         self.target: str = reply["target"]
         self.weights: str | None = reply.get("weights")
         self.sigma: str | None = reply.get("sigma")
+        self.target_names: list[str] = reply.get("targets", [self.target])
+        self.sigmas: dict[str, str] = reply.get("sigmas", {self.target: self.sigma} if self.sigma else {})
         self.categories: dict[str, int] = reply.get("categories", {})
         self.shards: list[str] = reply.get("shards", [])
         self.dropped: int = reply.get("dropped", 0)
         self.warnings: list[Mapping[str, str]] = reply.get("warnings", [])
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.id}: {self.rows:,} rows, {self.features} -> {self.target!r}>"
+        targets = ", ".join(map(repr, self.target_names))
+        return f"<{type(self).__name__} {self.id}: {self.rows:,} rows, {self.features} -> {targets}>"
 
 
 class Dataset(Description):
@@ -222,7 +226,7 @@ class Dataset(Description):
 
         `X` is an array of rows by features, or named columns, which may include those of categories. With
         `bands=True` the result is a `Prediction` with confidence and prediction bands, which need a fitted
-        theta.
+        theta. A model of several targets gives a column for each.
         """
         fields: dict[str, Any] = {**options, "bands": bands or None}
         if X is None:
@@ -249,6 +253,7 @@ class Dataset(Description):
             for name in ("predictions", *("confidence_band", "prediction_band") * bands)
         }
         joined["warnings"] = [warning for reply in replies for warning in reply.get("warnings", ())]
+        joined["outputs"] = replies[0].get("outputs")
         joined["status"] = min(reply["status"] for reply in replies)
         predictions: Floats = joined["predictions"]
         return prediction_from(joined) if bands else predictions
@@ -279,12 +284,13 @@ class Dataset(Description):
         )
 
     def targets(self, **options: Unpack[RowOptions]) -> Floats:
-        """Give the target's value on each row."""
+        """Give the target's value on each row. Of several, each has a column, with NaN where it is empty."""
         return self.observations(**options)["targets"]
 
     def observations(self, **options: Unpack[RowOptions]) -> dict[str, Floats]:
         """Give the rows' `targets` by that key, and their `weights` and `sigma` if the dataset has them."""
-        reply = self._requests.ask("predict", "0", None, {**options, "targets": True})
+        zeros = ", ".join("0" * len(self.target_names))
+        reply = self._requests.ask("predict", zeros, None, {**options, "targets": True})
         return {role: floats(reply[role]) for role in ("targets", "weights", "sigma") if role in reply}
 
     def derivatives(

@@ -29,6 +29,7 @@ class RowOptions(Notation, total=False):
     """The keywords of any question about rows."""
 
     rows: RowChoice
+    target: str
     timeout: float
 
 
@@ -65,6 +66,7 @@ class ItemOptions(Limits, total=False):
     """What one item of a batch or job may give in place of the keywords of the same names."""
 
     rows: RowChoice
+    target: str
     validation_rows: RowChoice
     scaled_by: ArrayLike
     dialect: str

@@ -83,10 +83,12 @@ class Population:
             rows, labels, _ = new_rows(self._dataset, X, {}, False)
             fields |= {"rows": None, "X": Rows(rows, self._dataset.features), "labels": labels or None}
         _, values, lengths = self._ask("predict", self._matrix(thetas), fields, "predictions")
+        count = 1 if fields.get("target") else len(self._dataset.target_names)
+        shape = (lengths.max(initial=0) // count, count)[: 1 + (count > 1)]
         if not self.errors:
-            return values.reshape(len(self), lengths.max(initial=0))
-        predictions = np.full((len(self), lengths.max(initial=0)), np.nan)
-        predictions[lengths > 0] = values.reshape(np.count_nonzero(lengths), predictions.shape[1])
+            return values.reshape(len(self), *shape)
+        predictions = np.full((len(self), *shape), np.nan)
+        predictions[lengths > 0] = values.reshape(np.count_nonzero(lengths), *shape)
         return predictions
 
     def _taken(self, route: str) -> dict[str, Any]:

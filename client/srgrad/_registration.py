@@ -17,12 +17,24 @@ from srgrad._tables import as_table, streamed, with_last_as_y
 # The service's default limit, and a size of text whose columns cannot pass it.
 _LARGEST, _SHARD_BYTES = 2 << 30, 512 << 20
 _SMALLEST_SHARD = 1 << 12
+_MOST_TARGETS = 64
+
+
+def _is_named(role: object) -> bool:
+    """Whether a role is given by the names of columns, and not by values."""
+    listed = isinstance(role, list | tuple) and any(isinstance(name, str) for name in role[:_MOST_TARGETS])
+    return listed or isinstance(role, str | None)
 
 
 def register(channel: Channel, data: Any, y: Any, options: dict[str, Any], shard_bytes: int | None) -> Any:
-    added = {
-        role: options[role] for role in ("weights", "sigma") if not isinstance(options.get(role), str | None)
+    added = {role: options[role] for role in ("weights", "sigma") if not _is_named(options.get(role))}
+    options = options | {
+        role: [name or "" for name in options[role]]
+        for role in ("target", "sigma")
+        if not (role in added or isinstance(options.get(role), str | None))
     }
+    if isinstance(options.get("target"), list) and (y is not None or not options["target"]):
+        raise error_for("invalid_request", "a list as `target` names columns of the data, and goes without y")
     options = options | {role: role for role in added}
     if y is not None:
         options["target"] = options.get("target") or (
@@ -43,7 +55,8 @@ def register(channel: Channel, data: Any, y: Any, options: dict[str, Any], shard
         in_parts = partial(send_file, path, options["encoding"] or "utf-8")
     else:
         require_one_order([*(data.values() if isinstance(data, Mapping) else [data]), *added.values()])
-        named = {options.get(role) for role in ("target", "weights", "sigma")} - added.keys()
+        given = [options.get(role) for role in ("target", "weights", "sigma")]
+        named = {name for one in given for name in (one if isinstance(one, list) else [one])} - added.keys()
         data = with_index_columns(
             data, named.union(options.get("features") or (), options["categories"] or ())
         )
@@ -71,6 +84,8 @@ def _as_shards(channel: Channel, options: dict[str, Any], send_parts: Callable[[
 
     def send(file: IO[bytes]) -> int:
         roles = {role: parts[0].get(role) for role in ("features", "target", "sigma")} if parts else {}
+        if targets := parts and parts[0].get("targets"):
+            roles |= {"target": targets, "sigma": [parts[0]["sigmas"].get(name, "") for name in targets]}
         roles |= {"features": [""]} if parts and not roles["features"] else {}
         try:
             status, part = channel.exchange("POST", target("datasets", **options | roles), file)

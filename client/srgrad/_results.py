@@ -108,7 +108,10 @@ class Fit(Evaluation):
         return dict(zip(self.names, self.theta.tolist(), strict=True))
 
     def sympy(self) -> Any:
-        """The fitted formula as a SymPy expression. In a batch or job, ask for `formula` first."""
+        """The fitted formula as a SymPy expression, or a mapping with one for each of several targets.
+
+        In a batch or job, ask for `formula` first.
+        """
         if self.formula is None:
             raise error_for("invalid_request", "this fit has no formula; ask for it with formula=True")
         return to_sympy(self.formula, {})
@@ -193,13 +196,14 @@ def tree_from(reply: Mapping[str, Any]) -> Tree:
 
 
 def prediction_from(reply: Mapping[str, Any]) -> Prediction:
+    shape = (-1, reply["outputs"]) if reply.get("outputs") else (-1,)
     return Prediction(
         status=reply["status"],
-        predictions=floats(reply.get("predictions", ())),
+        predictions=floats(reply.get("predictions", ())).reshape(shape),
         error=_error(reply),
         warnings=reply.get("warnings", []),
         **{
-            band: floats(reply[band]).reshape(-1, 2)
+            band: floats(reply[band]).reshape(*shape, 2)
             for band in ("confidence_band", "prediction_band")
             if band in reply
         },

@@ -106,8 +106,9 @@ def to_sympy(text: str, renamed: Mapping[str, str]) -> Any:
     import sympy
 
     leaves: list[Any] = []
-    # The values that the text names because it uses them twice.
+    # The values that the text names because it uses them twice, or because they are targets.
     shared: dict[Any, Any] = {}
+    used: set[Any] = set()
     constants = {"pi": sympy.pi, "E": sympy.E}
 
     def stand_in(name: re.Match[str]) -> str:
@@ -119,6 +120,7 @@ def to_sympy(text: str, renamed: Mapping[str, str]) -> Any:
         match node:
             case ast.Name(id=place):
                 leaf = leaves[int(place[1:])]
+                used.update(shared.keys() & {leaf})
                 return shared.get(leaf, leaf)
             case ast.Constant(value=number):
                 return sympy.Integer(number) if isinstance(number, int) else sympy.Float(number)
@@ -136,8 +138,11 @@ def to_sympy(text: str, renamed: Mapping[str, str]) -> Any:
     source = re.sub(r"(?<=\w)\(", "_(", _NAME.sub(stand_in, text)).replace("^", "**")
     try:
         *assignments, last = cast("list[Any]", ast.parse(source).body)
-        for assignment in assignments:
+        gives_targets = isinstance(last, ast.Assign)
+        for assignment in [*assignments, last] if gives_targets else assignments:
             shared[built(assignment.targets[0])] = built(assignment.value)
+        if gives_targets:
+            return {str(name): value for name, value in shared.items() if name not in used}
         return built(last.value)
     except (RecursionError, MemoryError, SyntaxError):
         raise error_for("too_large", "the expression is nested too deeply for SymPy") from None

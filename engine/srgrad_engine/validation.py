@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 from srgrad_engine.arrays import Ragged
 from srgrad_engine.compiler.tree import DERIVATIVE_COST, MOST_COST_WITH_DERIVATIVES, PARAMETERS, Tree
-from srgrad_engine.data.choices import RowChoice, RowRequest, choose, rows_left
+from srgrad_engine.data.choices import RowChoice, RowRequest, choose, for_targets, rows_left
 from srgrad_engine.data.spread import DENSE_ENTRIES, Spread
 from srgrad_engine.errors import InvalidRequest, InvalidTheta, Refusal, TooLarge
 from srgrad_engine.limits import OPEN, Box, Entries, ForEach, Prior, box_of
@@ -40,7 +40,7 @@ class Items(NamedTuple):
     """A request's items as columns, not yet checked. `own` has the scopes of those that have one, by place.
 
     `rows` is the length of the dataset, and `most_parameters` the limit on that of a theta as written.
-    `label_counts` is by category.
+    `label_counts` is by category. Each model gives so many `outputs` on a row.
     """
 
     trees: Sequence[Tree | Refusal]
@@ -50,6 +50,7 @@ class Items(NamedTuple):
     rows: int
     most_parameters: int
     label_counts: Sequence[int] = ()
+    outputs: int = 1
 
 
 class Split(NamedTuple):
@@ -96,7 +97,9 @@ def validate(
     """
     if scale and loss and not loss.residual:
         raise InvalidRequest(f"scale needs a least-squares loss, which {loss.name} is not")
-    batch = Batch(_split(items.shared, items.rows))
+    if scale and items.outputs > 1:
+        raise InvalidRequest("scale is for one target; choose it with `target`")
+    batch = Batch(_split(items.shared, items))
     shared = items.shared
     own = items.own
     least, trailing = (loss.parameters, loss.head.trailing) if loss else (0, 0)
@@ -217,7 +220,7 @@ def _settle(
     )
     if own:
         scope = Scope._make(theirs if mine is None else mine for mine, theirs in zip(own, scope, strict=True))
-    split = _split(scope, items.rows) if own and (own.rows or own.validation_rows) else None
+    split = _split(scope, items) if own and (own.rows or own.validation_rows) else None
     position, box = len(batch.places), None
     if scope.limited:
         box = box_of(
@@ -255,8 +258,15 @@ def _completed(theta: Sequence[float], tree: Tree, needed: int, most: int) -> li
     return [*theta, *tree.defaults[-lacking:]]
 
 
-def _split(scope: Scope, total: int) -> Split:
+def _split(scope: Scope, items: Items) -> Split:
+    total = items.rows
     held_out = choose(scope.validation_rows, total, "validation_rows") if scope.validation_rows else None
     if scope.rows:
-        return Split(choose(scope.rows, total, "rows"), held_out)
-    return Split(range(total) if held_out is None else rows_left(held_out, total), held_out)
+        rows = choose(scope.rows, total, "rows")
+    else:
+        rows = range(total) if held_out is None else rows_left(held_out, total)
+    if items.outputs == 1:
+        return Split(rows, held_out)
+    return Split(
+        for_targets(rows, total, items.outputs), held_out and for_targets(held_out, total, items.outputs)
+    )

@@ -30,9 +30,13 @@ def weigh(backend: Backend, rows: RowSets, loss: Loss | None) -> tuple[Weights, 
     refusals = dict[int, Refusal]()
     for index in np.flatnonzero((extents["row"] >= 0) | (extents["observations"] == 0)).tolist():
         _, _, row, value, domain = extents[index].item()
-        refusals[index] = InvalidRequest("every chosen row has weight 0")
+        refusals[index] = InvalidRequest(
+            "every chosen row has weight 0" + ", or its target is empty" * (len(schema.sigmas) > 1)
+        )
         if row >= 0:
             name, within = loss.domains[domain]
+            number, row = divmod(row, backend.rows // schema.outputs)
+            name = list(schema.sigmas)[number] if schema.outputs > 1 and name == schema.target else name
             refusals[index] = InvalidRequest(
                 f"the {loss.name} loss needs {quoted(name)} to be {within.description},"
                 f" but row {row} holds {value:g}"

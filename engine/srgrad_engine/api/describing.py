@@ -46,14 +46,13 @@ def _predicted(backend: Backend, population: Population, targets: bool, explaine
     finite = np.ones(len(population), np.bool_)
     finite[np.searchsorted(values.offsets, np.flatnonzero(~np.isfinite(values.values)), "right") - 1] = False
     faulty = np.flatnonzero(~finite).tolist()
-    roles = {"targets": schema.target, "weights": schema.weights, "sigma": schema.sigma} if targets else {}
+    roles = schema.as_given if targets else {}
     return Predicted(
         values,
         finite,
         {
             role: predict.column_values(backend, population, schema.columns[name])
             for role, name in roles.items()
-            if name
         },
         {item: explain(backend, population, item, MODEL, False) for item in (faulty if explained else ())},
     )
@@ -162,4 +161,5 @@ def derivatives(items: Items, loss: Loss, asked: Mapping[str, Any]) -> Work[dict
     numbers = sum(math.prod(lengths[axis] for axis in kind.shape) for kind in kinds)
     passes = sum(kind.passes + kind.passes_a_parameter * lengths[PARAMETERS] for kind in kinds)
     # Only the loss's own derivatives need the rows to suit it.
-    return work_of(batch, loss if asked.keys() & {"hessian", "hvp"} else None, passes, numbers, answer)
+    of_the_loss = loss.formula.variances or asked.keys() & {"hessian", "hvp"}
+    return work_of(batch, loss if of_the_loss else None, passes, numbers, answer)

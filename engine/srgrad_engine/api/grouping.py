@@ -7,12 +7,11 @@ import numpy as np
 
 from srgrad_engine.api.fit_pipeline import FitOptions, FitResults, FitTask, finish_fits, fit_all
 from srgrad_engine.api.fitting import guessed_entries
-from srgrad_engine.api.work import Work
+from srgrad_engine.api.work import Work, backend_for
 from srgrad_engine.arrays import Floats, Ints, in_parts
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.cells import cells_of
-from srgrad_engine.backends.labelled import LabelledBackend
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.choices import RowChoice, rows_of
 from srgrad_engine.data.rows import RowSets
@@ -101,7 +100,7 @@ def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping
         raise InvalidTheta("with parameters for each label, a start in thetas has an entry for each of those")
 
     def run(backend: Backend) -> Iterator[tuple[Sequence[int], GroupFits]]:
-        backend = LabelledBackend(backend) if tree.spread else backend
+        backend = backend_for(backend, bool(tree.spread), loss)
         yield [0], _fit_groups(backend, batch, loss, options, grouping, starts)
 
     (passes, numbers), rows = options.size(batch), len(batch.split.rows)

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.labelled import LabelledBackend
+from srgrad_engine.backends.variances import VariancesBackend
 from srgrad_engine.data.choices import listed_count
 from srgrad_engine.errors import Refusal
 from srgrad_engine.losses.loss import MODEL, Loss
@@ -34,11 +35,17 @@ class Work(Generic[Result]):
     """Gives, a wave at a time, the places of some items, in order, and their results as columns."""
 
 
+def backend_for(backend: Backend, labelled: bool, loss: Loss | None) -> Backend:
+    """Wrap a back end as far as parameters for each label, or a variance for each target, need it."""
+    backend = LabelledBackend(backend) if labelled else backend
+    return VariancesBackend(backend, loss) if loss and loss.formula.variances else backend
+
+
 def each_wave(
     backend: Backend, batch: Batch, loss: Loss | None, matrices: bool
 ) -> Iterator[tuple[Backend, Wave]]:
     """The batch's waves, each with the back end that can run it."""
-    backend = LabelledBackend(backend) if batch.cells else backend
+    backend = backend_for(backend, bool(batch.cells), loss)
     return zip(repeat(backend), waves(backend, batch, loss, matrices))
 
 

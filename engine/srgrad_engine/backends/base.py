@@ -115,8 +115,8 @@ class Backend(Protocol):
     def on_table(self, table: Table) -> "Backend":
         """A back end with the same deadline on a small table in this process."""
 
-    def extents(self, rows: RowSets, domains: Records) -> Records:
-        """An EXTENT for each set."""
+    def extents(self, rows: RowSets, domains: Records, target: int | None = None) -> Records:
+        """An EXTENT for each set. A row that is NaN in the column `target` has no weight."""
 
     def label_codes(self, rows: range | Ints, category: int) -> Ints:
         """The code of each row's label, in one of the schema's categories."""

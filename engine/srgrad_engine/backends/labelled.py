@@ -1,22 +1,19 @@
 """The back end for models with parameters for each label. It runs them cell by cell on another back end."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from srgrad_engine.arrays import Floats, Ints, Ragged, Records, runs
-from srgrad_engine.backends.base import GRAM, QR, STORE, Backend, Descents, Query
+from srgrad_engine.arrays import Floats, Ints, Ragged, runs
+from srgrad_engine.backends.base import GRAM, QR, STORE, Query
 from srgrad_engine.backends.cells import Cells, alike_items, cells_and_entries
 from srgrad_engine.backends.lockstep import fit_in_lockstep
+from srgrad_engine.backends.wrapping import Wrapping
 from srgrad_engine.compiler.pipeline import ALONG_DIRECTION, BY_THETA, CURVATURES
 from srgrad_engine.compiler.tree import Tree
-from srgrad_engine.data.rows import RowSets
-from srgrad_engine.data.schema import Schema
-from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.linalg.householder import triangulate
-from srgrad_engine.optimizers.states import FitStates, Settings
+from srgrad_engine.optimizers.states import FitStates
 from srgrad_engine.population import Population
 from srgrad_engine.vector.lanes import LANES
 
@@ -25,48 +22,8 @@ _WORDS = 1 << 20
 _MANY_CELLS = 256
 
 
-@dataclass(slots=True)
-class LabelledBackend:
+class LabelledBackend(Wrapping):
     """A `Backend` that gives each cell its own entries of a flat theta, and adds the answers up in place."""
-
-    inner: Backend
-
-    @property
-    def wave_words(self) -> int:
-        return self.inner.wave_words
-
-    @property
-    def key(self) -> Hashable:
-        return self.inner.key
-
-    @property
-    def schema(self) -> Schema:
-        return self.inner.schema
-
-    @property
-    def rows(self) -> int:
-        return self.inner.rows
-
-    @property
-    def deadline(self) -> Deadline:
-        return self.inner.deadline
-
-    def until(self, deadline: Deadline) -> "LabelledBackend":
-        return LabelledBackend(self.inner.until(deadline))
-
-    def on_table(self, table: Table) -> Backend:
-        return self.inner.on_table(table)
-
-    def extents(self, rows: RowSets, domains: Records) -> Records:
-        return self.inner.extents(rows, domains)
-
-    def label_codes(self, rows: range | Ints, category: int) -> Ints:
-        return self.inner.label_codes(rows, category)
-
-    def descend(
-        self, population: Population, query: Query, box: Floats, roles: Floats, settings: Settings
-    ) -> Descents:
-        return self.inner.descend(population, query, box, roles, settings)
 
     def fit(
         self, population: Population, queries: Mapping[int, Query], fits: FitStates, stop: Deadline

@@ -42,8 +42,8 @@ class ShardedBackend:
     run: ShardRunner
     deadline: Deadline
     open_table: Callable[[Table, Deadline], Backend]
-    # For a category and a shard, the dataset's code for each of the shard's own.
-    recoding: Callable[[int, int], Ints]
+    # For a category and a shard, the dataset's code for each of the shard's own, if those differ.
+    recoding: Callable[[int, int], Ints] | None = None
     # Gives each shard's back end, if all are small enough to be open in this process at once.
     at_hand: Callable[[int], CpuBackend] | None = None
     wave_words: int = WAVE_WORDS
@@ -65,10 +65,10 @@ class ShardedBackend:
             self._last_split = rows, list(split(rows, self.lengths))
         return self._last_split[1]
 
-    def extents(self, rows: RowSets, domains: Records) -> Records:
+    def extents(self, rows: RowSets, domains: Records, target: int | None = None) -> Records:
         parts, extents = self._split(rows), np.zeros(len(rows), EXTENT)
         extents["row"] = -1
-        works = [(part.shard, partial(_extents, part.rows, domains)) for part in parts]
+        works = [(part.shard, partial(_extents, part.rows, domains, target)) for part in parts]
         for part, found in zip(parts, self.run(works, self.deadline), strict=True):
             first = (extents["row"] < 0) & (found["row"] >= 0)
             found["row"] += part.offset
@@ -83,7 +83,9 @@ class ShardedBackend:
         codes = np.empty(len(rows), np.int64)
         works = [(part.shard, partial(_label_codes, part.rows[0], category)) for part in parts]
         for part, found in zip(parts, self.run(works, self.deadline), strict=True):
-            codes[as_index(part.places[0])] = self.recoding(category, part.shard)[found]
+            codes[as_index(part.places[0])] = (
+                self.recoding(category, part.shard)[found] if self.recoding else found
+            )
         return codes
 
     def reduce(self, population: Population, query: Query) -> Ragged:
@@ -115,8 +117,8 @@ class ShardedBackend:
         return fit_in_lockstep(self, population, queries, fits, stop)
 
 
-def _extents(rows: RowSets, domains: Records, shard: Backend) -> Records:
-    return shard.extents(rows, domains)
+def _extents(rows: RowSets, domains: Records, target: int | None, shard: Backend) -> Records:
+    return shard.extents(rows, domains, target)
 
 
 def _label_codes(rows: range | Ints, category: int, shard: Backend) -> Ints:

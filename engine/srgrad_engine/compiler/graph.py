@@ -22,7 +22,7 @@ NONE, ONE, ZERO = 0, 1, 2
 ADD, MUL, DIV, NEG, POW, SQUARE, RECIP, MAX, WHERE, CHAIN = (
     CODES[name] for name in ("add", "mul", "div", "neg", "pow", "square", "recip", "max", "where", "chain")
 )
-SUB, SIN, COS = CODES["sub"], CODES["sin"], CODES["cos"]
+SUB, SIN, COS, EQ = CODES["sub"], CODES["sin"], CODES["cos"], CODES["eq"]
 
 
 @inner
@@ -96,6 +96,11 @@ def apply(graph: Ints, op: int, a: int, b: int, c: int) -> int:
         return b
     if op == NEG and graph[a, OP] == NEG:
         return int(graph[a, OPERAND])
+    # So a model of several targets computes only the one that a row belongs to.
+    if op == EQ and graph[a, OP] == graph[b, OP] == CONST:
+        return ONE if float_of(graph[a, OPERAND]) == float_of(graph[b, OPERAND]) else ZERO
+    if op == WHERE and a in (ONE, ZERO):
+        return b if a == ONE else c
     if op == POW and graph[b, OP] == CONST:
         exponent = float_of(graph[b, OPERAND])
         if abs(exponent) <= 4 and exponent == int(exponent):

@@ -50,8 +50,20 @@ class Complement:
         return self.count
 
 
+@dataclass(frozen=True)
+class OfTargets:
+    """Some of `total` rows, once for each of `targets` targets, by the numbers of a joint view."""
+
+    total: int
+    targets: int
+    of: "RowChoice"
+
+    def __len__(self) -> int:
+        return self.targets * len(self.of)
+
+
 # Equal choices compare equal, so that the items that make them can share one set of rows.
-RowChoice: TypeAlias = range | tuple[int, ...] | Sample | Complement
+RowChoice: TypeAlias = range | tuple[int, ...] | Sample | Complement | OfTargets
 
 
 def choose(request: RowRequest, total: int, field: str) -> RowChoice:
@@ -85,6 +97,11 @@ def rows_left(held_out: RowChoice, total: int) -> RowChoice:
     return Complement(total, count, held_out)
 
 
+def for_targets(choice: RowChoice, total: int, targets: int) -> RowChoice:
+    """The rows of a view of so many targets that a choice among the dataset's `total` stands for."""
+    return range(targets * total) if choice == range(total) else OfTargets(total, targets, choice)
+
+
 def listed_count(choice: RowChoice) -> int:
     """How many row numbers `rows_of` has to list for a choice: none for a range."""
     return 0 if isinstance(choice, range) else len(choice)
@@ -96,6 +113,10 @@ def rows_of(choice: RowChoice) -> range | Ints:
     if isinstance(choice, Sample):
         random = np.random.default_rng(choice.seed)
         return np.sort(random.choice(choice.total, choice.count, replace=False, shuffle=False))
+    if isinstance(choice, OfTargets):
+        rows = rows_of(choice.of)
+        listed = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+        return np.add.outer(choice.total * np.arange(choice.targets), listed).ravel()
     if isinstance(choice, Complement):
         left, taken = np.ones(choice.total, np.bool_), rows_of(choice.of)
         left[as_index(taken)] = False

@@ -9,7 +9,8 @@ class Schema:
     """Which column of a dataset has which role.
 
     `others` are numeric columns without a role, which a loss may name (roxy's `x_sigma`). `categories` hold
-    the codes of labels.
+    the codes of labels. `further` has each target after the first, with its sigma. A dataset that has those
+    is worked on through a `View`.
     """
 
     features: tuple[str, ...]
@@ -18,13 +19,30 @@ class Schema:
     sigma: str | None = None
     others: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    further: tuple[tuple[str, str | None], ...] = ()
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """All the columns' names, in the order of storage: a feature's position is its column."""
-        roles = (self.target, self.weights, self.sigma)
+        roles = (self.target, self.weights, self.sigma, *(name for pair in self.further for name in pair))
         return (*self.features, *(name for name in roles if name is not None), *self.categories, *self.others)
 
     @cached_property
     def columns(self) -> dict[str, int]:
         return {name: column for column, name in enumerate(self.names)}
+
+    @cached_property
+    def sigmas(self) -> dict[str, str | None]:
+        """Each of the dataset's targets, in order, with its sigma."""
+        return {self.target: self.sigma, **dict(self.further)}
+
+    @property
+    def outputs(self) -> int:
+        """How many values a model gives on each of the dataset's rows."""
+        return 1
+
+    @property
+    def as_given(self) -> dict[str, str]:
+        """The columns that hold the `targets`, and any `weights` and `sigma`, as they were registered."""
+        roles = {"targets": self.target, "weights": self.weights, "sigma": self.sigma}
+        return {role: name for role, name in roles.items() if name is not None}

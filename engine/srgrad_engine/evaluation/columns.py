@@ -8,6 +8,7 @@ from srgrad_engine.arrays import Floats
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table, padded_length
+from srgrad_engine.data.view import WHICH
 from srgrad_engine.evaluation.predict import column_values
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.operators.terms import VAR
@@ -20,7 +21,9 @@ MOST_SCANNED_ROWS = 1 << 20
 def columns_read(backend: Backend, one: Population, loss: Loss) -> dict[int, Floats]:
     """The values, on one item's rows, of the target and each column that its model or its loss reads."""
     leaves = np.concatenate([one.trees[0].tape, loss.head.tape, loss.stand_in.head.tape])
-    read = sorted({*map(int, leaves[leaves[:, 0] == VAR, 1]), backend.schema.columns[backend.schema.target]})
+    schema = backend.schema
+    always = [schema.target, *[WHICH] * (schema.outputs > 1)]
+    read = sorted({*map(int, leaves[leaves[:, 0] == VAR, 1]), *map(schema.columns.__getitem__, always)})
     return {column: column_values(backend, one, column).values for column in read}
 
 

@@ -1,10 +1,14 @@
 """The derivatives that can be asked of one item, one entry each."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from srgrad_engine.arrays import Floats
 from srgrad_engine.backends.cost import GRADIENT_PASSES, HESSIAN_PRODUCT_PASSES, VALUE_PASSES
+from srgrad_engine.backends.variances import sums_by_target
 from srgrad_engine.compiler.pipeline import BY_INPUTS, BY_THETA
 from srgrad_engine.errors import InvalidRequest
 from srgrad_engine.evaluation.curvature import hessian_times, hessians
@@ -27,9 +31,28 @@ def _jacobian(one: Problem, head: Head, derivatives: int) -> Floats:
 
 def _hessian(one: Problem, direction: Floats | None) -> Floats:
     """The Hessian, or its product with a direction."""
-    of = one, one.loss.head, one.loss.formula.reduction
-    found: Floats = hessians(*of)[0] if direction is None else hessian_times(*of, direction[None])[0, 0]
+    found: Floats = np.sum(
+        [
+            hessians(*of)[0] if direction is None else hessian_times(*of, direction[None])[0, 0]
+            for of in _parts(one)
+        ],
+        axis=0,
+    )
     return found
+
+
+def _parts(one: Problem) -> list[tuple[Problem, Head, int]]:
+    """The reduced sums that the loss adds up: one for each target that has its own variance, else one."""
+    loss = one.loss
+    if not loss.formula.variances:
+        return [(one, loss.head, loss.formula.reduction)]
+    totals = sums_by_target(one.backend, one.population, loss.weight)[0]
+    weights = (one.weights._replace(total=np.full_like(one.weights.total, total)) for total in totals)
+    return [
+        (replace(one, weights=own), head, loss.formula.reduction)
+        for own, head in zip(weights, loss.squares_by_target, strict=True)
+        if own.total[0] > 0
+    ]
 
 
 class Derivative(NamedTuple):

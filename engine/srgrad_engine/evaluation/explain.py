@@ -48,7 +48,8 @@ def explain(backend: Backend, population: Population, item: int, head: Head, gra
             if tree.spread:
                 theta = theta[cells_and_entries(backend, on_the_row, 0, len(theta))[1][0]]
             nodes = _RowNodes(backend, tree._replace(spread=None), theta, row)
-            return Cause(row, *(nodes.bad_value() or nodes.bad_derivative() or (tree.tape, "loss")))
+            fault = nodes.bad_value() or nodes.bad_derivative() or (tree.tape, "loss")
+            return Cause(row % (backend.rows // backend.schema.outputs), *fault)
     return Cause(None, tree.tape, "loss")
 
 

@@ -79,8 +79,9 @@ def _solve_labelled(problem: FitProblem, plan: Plan) -> Fitted:
     That needs a loss that is a sum over the labels of one category. Labels that share nothing are only ever
     fitted alone.
     """
-    # Beside priors, a loss with an estimated variance is no such sum.
-    is_a_sum = not (problem.has_priors and problem.loss.formula.reduction == PROFILE)
+    # A loss with an estimated variance is no such sum beside priors, nor is one with several.
+    formula = problem.loss.formula
+    is_a_sum = not (formula.variances or (problem.has_priors and formula.reduction == PROFILE))
     fitted = Fitted.unmeasured(problem.thetas)
     for items in alike_items(problem.population):
         size, first = len(problem.thetas[items[0]]), plan

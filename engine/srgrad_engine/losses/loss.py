@@ -1,7 +1,7 @@
 """A loss bound to the columns of one dataset, as tapes for the compiler."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from hashlib import blake2b
@@ -9,15 +9,17 @@ from hashlib import blake2b
 import numpy as np
 
 from srgrad_engine.arrays import Tape
+from srgrad_engine.compiler.outputs import is_target, substituted
 from srgrad_engine.compiler.tree import Tree, cost_of
 from srgrad_engine.data.schema import Schema
+from srgrad_engine.data.view import SCALE
 from srgrad_engine.errors import InvalidRequest, quoted
 from srgrad_engine.losses.custom import rounding_bound, square_root_of
 from srgrad_engine.losses.reduction import MEAN, PROFILE, TOTAL
 from srgrad_engine.losses.table import LOSSES, POSITIVE, PREDICTION, Domain, Formula, Row, roxy
 from srgrad_engine.operators.table import BY_CODE, CODES, DIFF
 from srgrad_engine.operators.templates import tape_of
-from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR, Term, leaf, op
+from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR, Term, as_term, leaf, op
 from srgrad_engine.parsing.context import Summary
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Functions, Leaf, Vocabulary, nearest
 
@@ -52,6 +54,12 @@ class Head:
         if beside not in self._with_others:
             self._with_others[beside] = Head(self.tape, beside)
         return self._with_others[beside]
+
+    def with_columns(self, columns: Mapping[int, Tape]) -> "Head":
+        """This head with a tape in the place of each of these columns."""
+        head = Head(substituted(self.tape, columns)[0])
+        head.values = self.values
+        return head
 
     def is_square_of(self, other: "Head") -> bool:
         return self.tape[-1, 0] == CODES["square"] and self.tape[:-1].tobytes() == other.tape.tobytes()
@@ -165,6 +173,30 @@ class Loss:
             term = op.where(weight > 0, 0.5 * op.log(weight) + (term or 0), 0)
         return Head(tape_of(term)) if term else None
 
+    @cached_property
+    def weight(self) -> Head:
+        """A head for a row's weight."""
+        return Head(tape_of(self._weight or as_term(1)))
+
+    @cached_property
+    def observation(self) -> Head:
+        """A head that is 1 on a row with a weight, and otherwise 0."""
+        return Head(tape_of((self._weight or as_term(1)) > 0))
+
+    def _by_target(self, term: Term) -> list[Term]:
+        return [op.where(is_target(self.schema, number), term, 0) for number in range(self.schema.outputs)]
+
+    @cached_property
+    def residuals_by_target(self) -> list[Head]:
+        """For each target, the residual on its own rows, and 0 on the others."""
+        assert self.formula.residual is not None
+        return [self.weighted(term, root=True) for term in self._by_target(self.formula.residual)]
+
+    @cached_property
+    def squares_by_target(self) -> list[Head]:
+        """For each target, the square of y − f on its own rows, and 0 on the others."""
+        return list(map(self.weighted, self._by_target(op.square(_row(self.schema).r))))
+
     @property
     def reads_theta(self) -> bool:
         return bool(self.parameters or self.head.trailing)
@@ -214,9 +246,8 @@ class Loss:
 
 def _roxy(schema: Schema, x_sigma: str) -> Loss:
     if x_sigma not in schema.columns or x_sigma in (schema.target, schema.weights):
-        raise InvalidRequest(
-            f"x_sigma: {quoted(x_sigma)} is not a column of errors{nearest(x_sigma, schema.names)}"
-        )
+        hint = nearest(x_sigma, [name for name in schema.names if name.isprintable()])
+        raise InvalidRequest(f"x_sigma: {quoted(x_sigma)} is not a column of errors{hint}")
     features = [name for name in schema.features if name != x_sigma]
     if len(features) != 1 or schema.sigma is None:
         raise InvalidRequest("roxy needs a dataset with a `sigma` column and one feature beside x_sigma")
@@ -233,12 +264,13 @@ def _column(schema: Schema, name: str | None) -> Term | None:
 
 
 def _row(schema: Schema) -> Row:
-    return Row(leaf(VAR, schema.columns[schema.target]), _column(schema, schema.sigma))
+    scale = _column(schema, SCALE if schema.outputs > 1 else None)
+    return Row(leaf(VAR, schema.columns[schema.target]), _column(schema, schema.sigma), scale=scale)
 
 
 def default_loss(schema: Schema) -> str:
     """The name of the loss of a request that names none."""
-    return "mse" if schema.sigma is None else "gaussian"
+    return "mse" if schema.sigma is None and schema.outputs == 1 else "gaussian"
 
 
 def default_floor(schema: Schema, summarise: Callable[[Tree], Summary]) -> float:
@@ -255,6 +287,12 @@ def default_floor(schema: Schema, summarise: Callable[[Tree], Summary]) -> float
 
 
 def named_loss(schema: Schema, name: str, **options: float | str) -> Loss:
+    if name == "gaussian" and schema.outputs > 1 and schema.sigma is None and any(schema.sigmas.values()):
+        lacking = next(target for target, sigma in schema.sigmas.items() if sigma is None)
+        raise InvalidRequest(
+            f"gaussian needs a sigma for every target or for none, and {quoted(lacking)} has none; give it"
+            " one, choose a `target`, or name another `loss`"
+        )
     if name == "roxy":
         return _roxy(schema, str(options["x_sigma"]))
     return Loss(name, schema, LOSSES[name](_row(schema), **options))

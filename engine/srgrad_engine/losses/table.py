@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from srgrad_engine.losses.reduction import MEAN, PROFILE, ROOT_MEAN, TOTAL
@@ -14,11 +14,15 @@ _LN_2PI, _LN_10 = math.log(2 * math.pi), math.log(10)
 
 @dataclass(frozen=True)
 class Row:
-    """What a loss may read: the prediction f, the target y and the residual r = y − f."""
+    """What a loss may read: the prediction f, the target y and the residual r = y − f.
+
+    Of several targets, `scale` brings the residuals of each to a common variance.
+    """
 
     y: Term
     sigma: Term | None
     f: Term = PREDICTION
+    scale: Term | None = None
 
     @property
     def r(self) -> Term:
@@ -49,7 +53,7 @@ class Formula:
     `mean_deviance`, if that is not 1.
 
     Without a residual, `influence` is how a row pulls on the prediction, which is noise if the model is
-    right.
+    right. With `variances`, the residual reads the scale of its target, as `backends/variances.py` explains.
     """
 
     term: Term
@@ -66,6 +70,7 @@ class Formula:
     deviance: Term | None = None
     mean_deviance: Term | None = None
     influence: Term | None = None
+    variances: bool = False
 
 
 BINARY = Domain("0 or 1", 0, 1, whole=True)
@@ -126,6 +131,8 @@ def _log10(row: Row, floor: float = 1e-5) -> Formula:
 
 
 def _gaussian(row: Row) -> Formula:
+    if row.sigma is None and row.scale is not None:
+        return replace(_squares(row.scale * row.r, PROFILE), variances=True)
     if row.sigma is None:
         return _squares(row.r, PROFILE)
     z = row.r / row.sigma

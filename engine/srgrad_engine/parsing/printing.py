@@ -37,6 +37,9 @@ class _Piece(NamedTuple):
     depth: int = 0
 
 
+_WHICH = _Piece(ATOM, "")
+
+
 def to_postfix(tape: Tape) -> list[object]:
     """Write a tape as a JSON postfix list, with positions for names, so it means the same on any dataset."""
     return [_node(code, payload) for code, payload in _nodes(tape)]
@@ -53,33 +56,48 @@ def _node(code: int, payload: float) -> str | dict[str, float]:
 def to_text(tape: Tape, schema: Schema, theta: Sequence[float] | None = None) -> str:
     """Write a tape as text. The values of a `theta` as written replace shared parameters, at full precision.
 
-    A tape that uses a value twice becomes a program, in which that value has a name.
+    A tape that uses a value twice becomes a program, in which that value has a name. So does one that gives
+    several targets.
     """
-    nodes = list(_nodes(tape))
+    nodes, which = list(_nodes(tape)), (VAR, len(schema.features))
+    several = len(schema.sigmas) > 1 and which in nodes
     shared = {at - int(payload) for at, (code, payload) in enumerate(nodes) if code == REFERENCE}
     prefix = "v"
-    while shared and any(name.startswith(prefix) and name[len(prefix) :].isdigit() for name in schema.names):
+    while (shared or several) and any(
+        name.startswith(prefix) and name[len(prefix) :].isdigit() for name in schema.names
+    ):
         prefix += "_"
     stack: list[_Piece] = []
     named: dict[int, _Piece] = {}
     statements: list[Any] = []
+    outputs: list[_Piece] = []
+    in_a_program = bool(shared) or several
     for position, (code, payload) in enumerate(nodes):
-        if code == REFERENCE:
+        if several and (code, payload) == which:
+            stack.append(_WHICH)
+        elif several and code >= LEAVES and ARITIES[code] and stack[-ARITIES[code]] is _WHICH:
+            # A comparison of the target's number, or the choice that it makes, from the last to the first.
+            if ARITIES[code] == 3:
+                outputs[:0] = stack[-2:-1] if outputs else stack[-2:]
+            stack[-ARITIES[code] :] = [_WHICH]
+        elif code == REFERENCE:
             stack.append(named[position - int(payload)])
         elif code < LEAVES:
-            text = _leaf(code, payload, schema, theta, bool(shared))
+            text = _leaf(code, payload, schema, theta, in_a_program)
             stack.append(_Piece(SIGN, text[1:], True) if text[0] == "-" else _Piece(ATOM, text))
         else:
             operands = stack[-ARITIES[code] :]
-            piece = _applied(code, operands, theta is not None, bool(shared))._replace(
+            piece = _applied(code, operands, theta is not None, in_a_program)._replace(
                 condition=BY_CODE[code].name in CONDITIONS, depth=1 + max(each.depth for each in operands)
             )
-            if position in shared or (shared and piece.depth > _DEEPEST_IN_A_PROGRAM):
+            if position in shared or (in_a_program and piece.depth > _DEEPEST_IN_A_PROGRAM):
                 name = f"{prefix}{len(named)}"
                 statements += [name, " = ", _bracketed(piece, 0), "; "]
                 piece = named[position] = _Piece(ATOM, name, condition=piece.condition)
             stack[-ARITIES[code] :] = [piece]
-    return "".join(_flattened([statements, _bracketed(stack[0], 0)]))
+    for name, piece in zip(schema.sigmas, outputs, strict=False):
+        statements += [name if _is_pythons(name) else backticked(name), " = ", _bracketed(piece, 0), "; "]
+    return "".join(_flattened(statements[:-1] if outputs else [statements, _bracketed(stack[0], 0)]))
 
 
 def _applied(code: int, operands: Sequence[_Piece], merging: bool, in_a_program: bool) -> _Piece:

@@ -55,7 +55,8 @@ def _read(source: Source, vocabulary: Vocabulary, statistics: Statistics) -> Ter
         pass
     except InvalidExpression as error:
         same = str(error).endswith(re.sub(r"^at position \d+: ", "", str(as_a_formula)))
-        if (not same and (error.position or 0) >= (as_a_formula.position or 0)) or ";" in source.text:
+        is_a_program = ";" in source.text or ("," in source.text and len(vocabulary.schema.sigmas) > 1)
+        if is_a_program or (not same and (error.position or 0) >= (as_a_formula.position or 0)):
             raise
     raise InvalidExpression(str(as_a_formula), as_a_formula.position)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from srgrad_engine.errors import InvalidExpression, quoted
 from srgrad_engine.parsing.tokens import IDENTIFIER
-from srgrad_engine.parsing.vocabulary import Vocabulary
+from srgrad_engine.parsing.vocabulary import Vocabulary, lacks_target, without_backticks
 
 BACKTICKED = r"`(?:[^`]|``)*+`?"
 # fmt: off
@@ -135,8 +135,12 @@ def right_side(source: Source, vocabulary: Vocabulary) -> Source:
 
 def require_result_name(spelling: str, vocabulary: Vocabulary) -> None:
     """Refuse a name for the model's result that already stands for something other than the target."""
-    name = spelling[1:-1].replace("``", "`") if spelling[0] == "`" else spelling
-    target = vocabulary.schema.target
+    name, schema = without_backticks(spelling), vocabulary.schema
+    target = schema.target
+    if name != target and name in schema.sigmas:
+        raise lacks_target(
+            next(other for other in schema.sigmas if other != name) if schema.outputs > 1 else target
+        )
     if name != target and vocabulary.knows(name):
         way_out = "; to predict that column, register it as the `target`" * (
             name in vocabulary.schema.columns

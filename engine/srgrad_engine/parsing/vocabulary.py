@@ -50,6 +50,17 @@ def backticked(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def without_backticks(spelling: str) -> str:
+    return spelling[1:-1].replace("``", "`") if spelling[0] == "`" else spelling
+
+
+def lacks_target(name: str) -> InvalidExpression:
+    return InvalidExpression(
+        f"the model gives no value for the target {quoted(name)}; assign to each target's name, as in"
+        " u = ...; v = ..., or choose one with `target`"
+    )
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A "did you mean" hint of the known name nearest to this one, to append to a message; or ""."""
     by_lower = {candidate.lower(): candidate for candidate in known}
@@ -206,7 +217,7 @@ class Vocabulary:
             raise InvalidExpression(f"unknown name {quoted(name)}{hint or advice}")
         if column < len(schema.features):
             return VAR, column
-        if name == schema.target:
+        if name in schema.sigmas:
             instead = "write target" if self._keywords else "a model may use only the features"
             raise InvalidExpression(f"{quoted(name)} is the target; {instead}")
         raise InvalidExpression(
@@ -215,7 +226,7 @@ class Vocabulary:
 
     def _resolve(self, name: str, hints: bool) -> Leaf:
         if len(name) > 1 and name[0] == name[-1] == "`":
-            return self.column(name[1:-1].replace("``", "`"), hints)
+            return self.column(without_backticks(name), hints)
         is_column = name in self.schema.columns
         if name in self._keywords:
             if name in self.schema.features:

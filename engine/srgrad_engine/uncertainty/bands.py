@@ -6,6 +6,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Floats
 from srgrad_engine.backends.base import Backend
+from srgrad_engine.backends.variances import sums_by_target
 from srgrad_engine.compiler.pipeline import BY_THETA
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.errors import InvalidTheta
@@ -18,6 +19,7 @@ from srgrad_engine.problem import Problem
 from srgrad_engine.uncertainty.covariance import estimate, uses_sandwich
 from srgrad_engine.uncertainty.dense import DenseMatrices
 from srgrad_engine.uncertainty.goodness import Goodness, goodness_of_fit, quantiles
+from srgrad_engine.uncertainty.targets import satterthwaite
 
 # A prediction that changes by this share along a direction that the data leave open is undetermined.
 _SHARE = 1e-6
@@ -56,6 +58,7 @@ def bands(
     parts = stretches(shown, len(theta) + 1)
     values = [np.empty(0)]
     variances = [np.empty(0)]
+    shares = [np.empty((0, loss.schema.outputs + 1))]
     for part in range(len(parts)):
         outputs = by_row(new or backend, shown.on_each(0, RowSets.of([parts[part]])), MODEL, BY_THETA)
         slopes = np.where(free, outputs[:-1].T, 0)
@@ -63,10 +66,25 @@ def bands(
         determined = ((scaled @ flat) ** 2).sum(axis=1) <= _SHARE**2 * (scaled**2).sum(axis=1)
         values.append(outputs[-1])
         variances.append(np.where(determined, ((slopes @ root) ** 2).sum(axis=1), np.nan))
+        if found.by_target:
+            shares.append((np.tensordot(slopes, found.by_target.roots, 1) ** 2).sum(axis=2))
     centres, of_the_fit = np.concatenate(values), np.concatenate(variances)
-    sides = quantiles(loss, goodness.dof, confidence) * [-1, 1]
+    dof, dof_with_noise, variance = goodness.dof, goodness.dof, found.noise
+    if loss.formula.variances:
+        which = column_values(new or backend, shown, len(loss.schema.features)).values.astype(np.int64)
+        left = sums_by_target(backend, fitted, loss.observation)[0] * goodness.dof / one.observations
+        left = found.by_target.freedoms[0, :-1] if found.by_target else left
+        squares = sums_by_target(backend, fitted, loss.squares.head)[0]
+        variance = np.where(np.isfinite(left), squares / left, np.nan)[which]
+    noise = _noise(backend, fitted, loss, variance, new)
+    if found.by_target:
+        by_target, freedoms = np.concatenate(shares), found.by_target.freedoms
+        dof = satterthwaite(by_target, freedoms)
+        by_target[np.arange(len(which)), which] += noise
+        dof_with_noise = satterthwaite(by_target, freedoms)
+    sides = quantiles(loss, dof, confidence)[:, None] * [-1, 1]
     of_the_curve = centres[:, None] + np.sqrt(of_the_fit)[:, None] * sides
-    noise = _noise(backend, fitted, loss, found.noise[0], new)
+    sides = quantiles(loss, dof_with_noise, confidence)[:, None] * [-1, 1]
     if not loss.formula.curved:
         return Bands(of_the_curve, centres[:, None] + np.sqrt(of_the_fit + noise)[:, None] * sides, goodness)
     # The one curved residual is a difference of logarithms to the base 10, so its noise is a factor.
@@ -108,12 +126,12 @@ def _predict_alike(backend: Backend, one: Population, other: Population) -> bool
 
 
 def _noise(
-    backend: Backend, fitted: Population, loss: Loss, variance: float, new: Backend | None
+    backend: Backend, fitted: Population, loss: Loss, variance: Floats, new: Backend | None
 ) -> Floats | float:
     """The variance of an observation about the model, on each row. It is NaN where that is not known."""
+    sigma, weights = map(backend.schema.as_given.get, ("sigma", "weights"))
     if loss.formula.likelihood:
-        return _column(backend, fitted, new, backend.schema.sigma) ** 2 if loss.residual else np.nan
-    weights = backend.schema.weights
+        return _column(backend, fitted, new, sigma) ** 2 if loss.residual else np.nan
     return variance if weights is None else variance / _column(backend, fitted, new, weights)
 
 
@@ -129,7 +147,8 @@ def _column(backend: Backend, fitted: Population, new: Backend | None, name: str
     parts, seen = stretches(fitted, 1), set[float]()
     for part in range(len(parts)):
         some = fitted.on_each(0, RowSets.of([parts[part]]))
-        seen |= set(np.unique(column_values(backend, some, backend.schema.columns[name]).values)[:3]) - {0}
+        values = column_values(backend, some, backend.schema.columns[name]).values
+        seen |= set(np.unique(values[values > 0])[:2])
         if len(seen) > 1:
             return np.nan
     return seen.pop()

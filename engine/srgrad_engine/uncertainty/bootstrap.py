@@ -1,5 +1,7 @@
 """Bootstrap intervals: percentiles of refits to rows that are drawn with replacement."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from srgrad_engine.arrays import Floats
@@ -7,6 +9,7 @@ from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.cells import cells_of
 from srgrad_engine.backends.cost import fit_words
 from srgrad_engine.backends.labelled import LabelledBackend
+from srgrad_engine.backends.variances import VariancesBackend
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.evaluation.columns import columns_read, table_of
 from srgrad_engine.fitting.refits import WAVE_WORDS, refit
@@ -55,9 +58,7 @@ class _CountedRows:
             [self._counts(stratum, count, rng) for stratum in self._strata]
         ).ravel()
         local = self._backend.on_table(table_of(self._backend.schema, columns))
-        return LabelledBackend(local), RowSets.ranges(
-            self._rows * np.arange(count), np.full(count, self._rows)
-        )
+        return _with_labels(local), RowSets.ranges(self._rows * np.arange(count), np.full(count, self._rows))
 
     def _counts(self, weights: Floats, count: int, rng: np.random.Generator) -> Floats:
         """Draw a stratum's weights, a row for each resample. They keep its total, which need not be whole."""
@@ -79,13 +80,16 @@ def bootstrap_intervals(
     resamples: int,
     seed: int,
 ) -> Floats:
-    """Bootstrap an interval for each entry of theta. Rows are drawn within each label, if it has any."""
+    """Bootstrap an interval for each entry of theta. Rows are drawn within each label and each target."""
     backend, one, loss = problem.backend, problem.population, problem.loss
     rows, spread, theta = one.rows[one.row_set[0]], one.trees[0].spread, one.thetas.values
     strata = cells_of(backend, rows, list(spread.label_counts)[:1]).rows if spread else RowSets.of([rows])
+    strata = _by_target(backend, strata) if backend.schema.outputs > 1 else strata
     # Weights that average less than 1 are no counts, and a resample of their sum would be too small.
     counted = (
-        loss.formula.likelihood and backend.schema.weights and problem.total_weights >= problem.observations
+        loss.formula.likelihood
+        and "weights" in backend.schema.as_given
+        and problem.total_weights >= problem.observations
     )
     resampler = _CountedRows(backend, one, loss, strata) if counted else _ListedRows(backend, strata)
     rng, ends = np.random.default_rng(seed), []
@@ -99,3 +103,17 @@ def bootstrap_intervals(
     if len(thetas) < (1 - _MOST_FAILED) * resamples:
         return np.full((len(theta), 2), np.nan)
     return np.quantile(thetas, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0).T
+
+
+def _by_target(backend: Backend, strata: RowSets) -> RowSets:
+    """Split each stratum of a joint view into its rows of each target."""
+    rows, count = np.concatenate([strata[at] for at in range(len(strata))]), backend.schema.outputs
+    parts = count * np.repeat(np.arange(len(strata)), strata.counts) + rows // (backend.rows // count)
+    return RowSets.lists(rows[np.argsort(parts, kind="stable")], np.unique(parts, return_counts=True)[1])
+
+
+def _with_labels(backend: Backend) -> Backend:
+    """Let a back end run parameters for each label. A target's variance is over all its labels."""
+    if isinstance(backend, VariancesBackend):
+        return replace(backend, inner=LabelledBackend(backend.inner))
+    return LabelledBackend(backend)

@@ -12,6 +12,7 @@ from srgrad_engine.problem import Problem
 from srgrad_engine.uncertainty import bases
 from srgrad_engine.uncertainty.bordered import LISTED_ENTRIES, BorderedMatrices
 from srgrad_engine.uncertainty.dense import DenseMatrices
+from srgrad_engine.uncertainty.targets import ByTarget, satterthwaite, weigh_targets
 
 NO_RANK = -1
 
@@ -45,18 +46,21 @@ class Estimate(NamedTuple):
     ranks: Ints
     multiples: Floats
     noise: Floats
+    by_target: ByTarget | None
 
 
 class Covariances(NamedTuple):
     """Each item's covariance. `variances`, and `warnings` of why one is NaN, are laid out as thetas are.
 
-    There is NO_RANK without a finite Jacobian. A matrix that is left out is empty.
+    There is NO_RANK without a finite Jacobian. A matrix that is left out is empty. An entry has `freedoms`
+    of its own where each target has a variance, and otherwise NaN.
     """
 
     ranks: Ints
     matrices: Ragged
     variances: Floats
     warnings: Floats
+    freedoms: Floats
 
 
 def uses_sandwich(loss: Loss, asked: bool) -> bool:
@@ -102,8 +106,12 @@ def estimate(problem: Problem, sandwich: bool, matrices: Matrices) -> Estimate:
         multiples = np.where(sandwich & (np.maximum(rows, problem.sample_sizes) <= ranks), np.nan, 1)
     if sandwich:
         matrices.make_sandwich(taken, np.where(taken, precisions * units, 0))
+    by_target = None
+    if loss.formula.variances and not sandwich and isinstance(matrices, DenseMatrices):
+        by_target = weigh_targets(problem, matrices, taken, diagonal, noise)
+        multiples = np.where(by_target.known, 1, np.nan)
     known = finite & _has_errors(loss, sandwich)
-    return Estimate(np.where(finite, ranks, NO_RANK), np.where(known, multiples, np.nan), noise)
+    return Estimate(np.where(finite, ranks, NO_RANK), np.where(known, multiples, np.nan), noise, by_target)
 
 
 @np.errstate(all="ignore")
@@ -116,13 +124,16 @@ def covariances(problem: Problem, sandwich: bool) -> Covariances:
         wide = (sizes > DENSE_ENTRIES) & [tree.spread is not None for tree in population.trees]
     matrices = Ragged.zeros(np.where(wide & (sizes > LISTED_ENTRIES), 0, sizes**2))
     ranks = np.zeros_like(sizes)
-    variances = np.empty_like(thetas.values)
+    variances, freedoms = np.full((2, len(thetas.values)), np.nan)
     undetermined = np.zeros(len(thetas.values), np.bool_)
     for items in filter(len, [np.flatnonzero(~wide), *np.flatnonzero(wide)[:, None]]):
         entries = thetas.places(items)
         some = problem if len(items) == problem.count else problem.take(items)
         algebra = BorderedMatrices(some) if wide[items[0]] else DenseMatrices(some)
-        ranks[items], multiples, _ = estimate(some, sandwich, algebra)
+        ranks[items], multiples, _, by_target = estimate(some, sandwich, algebra)
+        if by_target:
+            shares = (by_target.roots**2).sum(axis=2)
+            freedoms[entries] = satterthwaite(shares, by_target.freedoms[some.thetas.owners])
         lost, diagonal, whole = algebra.multiply_out()
         variances[entries] = np.where(lost, np.nan, diagonal * multiples[some.thetas.owners])
         undetermined[entries] = lost
@@ -137,6 +148,5 @@ def covariances(problem: Problem, sandwich: bool) -> Covariances:
         protocol.UNDETERMINED: undetermined,
         unknown: np.isnan(variances),
     }
-    return Covariances(
-        ranks, matrices, variances, np.select(list(reasons.values()), list(map(float, reasons)))
-    )
+    warnings = np.select(list(reasons.values()), list(map(float, reasons)))
+    return Covariances(ranks, matrices, variances, warnings, freedoms)

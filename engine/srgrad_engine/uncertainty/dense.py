@@ -47,7 +47,7 @@ class DenseMatrices:
         bases.find_bases(*given, self._ranks, self.roots.values, self.flat.values)
         return self._ranks
 
-    def _by_size(self) -> Iterator[tuple[Ints, Problem, Ints, Ints]]:
+    def by_size(self) -> Iterator[tuple[Ints, Problem, Ints, Ints]]:
         """For each length of theta: its items, their problem, and the places of their entries and roots."""
         thetas = self._problem.thetas
         for size in np.unique(thetas.lengths).tolist():
@@ -62,7 +62,7 @@ class DenseMatrices:
 
     def invert_hessian(self, taken: Flags, diagonal: Floats) -> tuple[Ints, Flags]:
         finite = np.empty(len(self._ranks), np.bool_)
-        for items, some, entries, places in self._by_size():
+        for items, some, entries, places in self.by_size():
             basis, kept = self.roots.values[places], np.arange(entries.shape[1]) < self._ranks[items, None]
             products = sum_hessian_times(some.backend, some.population, some.loss.informative, basis.mT)
             products = np.where(taken[entries][:, None], products, 0) + basis.mT * diagonal[entries][:, None]
@@ -78,7 +78,7 @@ class DenseMatrices:
         return self._ranks, finite
 
     def make_sandwich(self, taken: Flags, diagonal: Floats) -> None:
-        for _, some, entries, places in self._by_size():
+        for _, some, entries, places in self.by_size():
             count, size = entries.shape
             scores = some.reduce(Query(some.loss.score, BY_THETA, QR)).values.reshape(
                 count, size + 1, size + 1

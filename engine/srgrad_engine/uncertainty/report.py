@@ -6,11 +6,15 @@ import numpy as np
 
 from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
 from srgrad_engine.backends.base import SUM, Query
+from srgrad_engine.backends.variances import sums_by_target
+from srgrad_engine.compiler.outputs import joined
 from srgrad_engine.compiler.pipeline import VALUE_ONLY
-from srgrad_engine.compiler.tree import LEVEL
+from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.evaluation.curvature import hessian_diagonals
 from srgrad_engine.evaluation.evaluate import evaluate, penalties
 from srgrad_engine.losses.reduction import PROFILE, finish_each
+from srgrad_engine.operators.templates import tape_of
+from srgrad_engine.operators.terms import PARAM, leaf
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
@@ -114,7 +118,8 @@ def _intervals(
     """Find each entry's confidence interval by the method that was asked for, as a row of two ends."""
     thetas, errors = problem.thetas, np.sqrt(found.variances)
     if asked.method == "wald":
-        reach = errors * quantiles(problem.loss, freedoms, asked.confidence)[thetas.owners]
+        own = np.where(np.isnan(found.freedoms), freedoms[thetas.owners], found.freedoms)
+        reach = errors * quantiles(problem.loss, own, asked.confidence)
         return np.column_stack([thetas.values - reach, thetas.values + reach])
     intervals = np.full((len(errors), 2), np.nan)
     wanted = np.isin(found.warnings, (0, protocol.AT_BOUND, protocol.NOT_SMOOTH))
@@ -159,11 +164,12 @@ def _reduced(sums: Floats, reduction: int, problem: Problem) -> Floats:
 
 
 def _levels(problem: Problem) -> tuple[Problem, Ints]:
-    """The model t0 = 0 once on each set of rows that is in use, and which of these is each item's."""
-    population = problem.population
+    """A level of 0 for each target, once on each set of rows in use, and which of these is each item's."""
+    population, schema = problem.population, problem.loss.schema
+    level = Tree.of(tape_of(joined(schema, [leaf(PARAM, at) for at in range(schema.outputs)])))
     sets = np.flatnonzero(np.bincount(population.row_set))
-    thetas = Ragged.zeros(np.ones_like(sets))
-    levels = Population([LEVEL] * len(sets), thetas, population.rows, sets, {})
+    thetas = Ragged.zeros(np.full_like(sets, schema.outputs))
+    levels = Population([level] * len(sets), thetas, population.rows, sets, {})
     squares = Problem.unlimited(problem.backend, levels, problem.loss.squares, problem.weights)
     return squares, sets.searchsorted(population.row_set)
 
@@ -189,7 +195,11 @@ def _metrics(problem: Problem, sums: dict[bytes, Floats]) -> Metrics:
     )
     # The squared error of a level has slope 2·(level − mean). A second step mends the first's rounding.
     levels, which = _levels(problem)
+    curvatures = np.full(len(levels.thetas.values), 2.0)
+    if problem.loss.schema.outputs > 1:
+        weights = sums_by_target(levels.backend, levels.population, levels.loss.weight)
+        curvatures *= np.where(weights > 0, weights / levels.total_weights[:, None], 1).ravel()
     for _ in range(2):
-        levels.thetas.values -= evaluate(levels, gradient=True).numbers.values[::2] / 2
+        levels.thetas.values -= evaluate(levels, gradient=True).numbers.shortened(1).values / curvatures
     variance = evaluate(levels).losses[which]
     return Metrics(mse, np.sqrt(mse), mae, np.where(variance != 0, 1 - mse / variance, np.nan))

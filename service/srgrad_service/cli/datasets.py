@@ -18,7 +18,8 @@ from srgrad_service.cli.tables import print_table
 
 
 def _described(dataset: Dataset) -> dict[str, Any]:
-    return {
+    several = {"targets": dataset.target_names, "sigmas": dataset.sigmas} if dataset.target_names[1:] else {}
+    return several | {
         name: getattr(dataset, name)
         for name in ("id", "rows", "features", "target", "sigma", "categories", "shards")
     }
@@ -27,7 +28,16 @@ def _described(dataset: Dataset) -> dict[str, Any]:
 def _show(found: Sequence[Dataset]) -> None:
     print_table(
         ["id", "rows", "target", "sigma", "features"],
-        [(d.id, f"{d.rows:,}", d.target, d.sigma or "-", ", ".join(d.features)) for d in found],
+        [
+            (
+                d.id,
+                f"{d.rows:,}",
+                ", ".join(d.target_names),
+                ", ".join(d.sigmas.values()) or "-",
+                ", ".join(d.features),
+            )
+            for d in found
+        ],
     )
 
 

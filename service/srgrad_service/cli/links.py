@@ -1,6 +1,6 @@
 """The losses under which a model is not the target's mean, but a function of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +30,13 @@ def link_of(loss: object) -> Link | None:
     return _LINKS.get(loss_name(loss))
 
 
-def modelled(target: str, loss: object) -> str:
+def modelled(targets: Sequence[str], loss: object) -> str:
     """What a formula gives under this loss: the target, or a function of its mean."""
-    link = link_of(loss)
+    link, target = link_of(loss), ", ".join(targets)
     return link.left_side.format(target) if link else target
 
 
-def equation(formula: str | None, target: str, loss: object) -> str:
+def equation(formula: str | None, targets: Sequence[str], loss: object) -> str:
     """The formula, with a left-hand side wherever it does not give the target itself."""
-    return f"{modelled(target, loss)} = {formula}" if link_of(loss) else formula or ""
+    sign = ":" if targets[1:] else " ="
+    return f"{modelled(targets, loss)}{sign} {formula}" if link_of(loss) else formula or ""

@@ -11,6 +11,7 @@ from srgrad_service.cli.formulas import program_or_formula, read_formulas
 from srgrad_service.cli.groups import write_groups
 from srgrad_service.cli.links import modelled
 from srgrad_service.cli.options import (
+    chosen_targets,
     data_options,
     device_options,
     model_options,
@@ -131,12 +132,22 @@ def fit(
         options["categories"] = [*(options["categories"] or ()), by]
     # A dataset's id may stand for one with categories.
     is_plain = not any(
-        [options["loss"], options["categories"], search["method"], *uncertainty.values(), is_id(data)]
+        [
+            options["loss"],
+            options["categories"],
+            search["method"],
+            *uncertainty.values(),
+            is_id(data),
+            "," in (options["target"] or ""),
+        ]
     )
     theta, dataset = take_parameters(options), take_dataset(data, options, _NOT_FOR_PLAIN_FITS * is_plain)
+    targets = chosen_targets(dataset, options)
+    if by and plot and targets[1:]:
+        raise click.UsageError("--plot with --by draws one target")
     if by:
         groups = dataset.fit_groups(expression, theta, by=by, standard_errors=True, **options, **search)
-        write_groups(groups, modelled(dataset.target, options["loss"]), output, as_json)
+        write_groups(groups, modelled(targets, options["loss"]), output, as_json)
     elif ranking:
         formulas, dialect = read_formulas(Path(expression))
         options["dialect"] = options["dialect"] or dialect
@@ -145,7 +156,7 @@ def fit(
         found = dataset.fit(expression, theta, formula=True, explain=True, **options, **search)
         report = dataset.report(found, seed=search["seed"], **uncertainty)
         if as_json:
-            roles = {"target": dataset.target, "sigma": dataset.sigma}
+            roles = {"target": ", ".join(targets), "sigma": dataset.sigmas.get(targets[0])}
             write_json(plain(report) | plain(found) | roles | {"report_warnings": report.warnings})
         require_finite(found)
         if not as_json:
@@ -154,6 +165,7 @@ def fit(
                 found,
                 report,
                 dataset,
+                targets,
                 f"{100 * (uncertainty['confidence'] or CONFIDENCE):g}% {kind}interval",
             )
     if plot:
@@ -163,6 +175,6 @@ def fit(
             pictures.draw_groups(dataset, expression, groups, options, Path(plot))
         else:
             pictures.draw(
-                dataset, found, options["loss"], uncertainty["confidence"] or CONFIDENCE, Path(plot)
+                dataset, found, targets, options["loss"], uncertainty["confidence"] or CONFIDENCE, Path(plot)
             )
         click.echo(f"drew {plot}", err=True)

@@ -68,7 +68,9 @@ service_options = together(
 )
 data_options = together(
     click.option(
-        "--target", metavar="COLUMN", help="[default: the last column, unless the names say otherwise]"
+        "--target",
+        metavar="COLUMN",
+        help="Or several, as A,B.  [default: the last, unless the names say otherwise]",
     ),
     click.option("--features", type=_names, metavar="A,B", help="[default: all the other columns]"),
     click.option("--categories", type=_names, metavar="A,B", help="Columns of labels, as for t0[A]."),
@@ -133,10 +135,17 @@ def take_dataset(data: str, options: dict[str, Any], unneeded: tuple[str, ...] =
     client = connect(url, data_dir or (DEFAULT_DATA_DIR if known else None), unneeded)
     roles = {name: options.pop(name) for name in _ROLES if name in options}
     dataset = client.dataset(data) if known else client.register(data, **roles)
+    if known and dataset.target_names[1:] and roles.get("target"):
+        options["target"] = roles["target"]
     warn(dataset.warnings, err=True)
     if dataset.dropped:
         click.echo(f"{dataset.dropped:,} rows with missing cells were dropped", err=True)
     return dataset
+
+
+def chosen_targets(dataset: Dataset, options: dict[str, Any]) -> list[str]:
+    """The targets that a command works on."""
+    return [options["target"]] if options.get("target") else dataset.target_names
 
 
 def write_json(document: object) -> None:

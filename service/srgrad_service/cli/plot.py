@@ -6,17 +6,19 @@ Names are the user's text, and not mathematics for matplotlib to read.
 import math
 import re
 import textwrap
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from srgrad import Dataset, Fit, GroupFits, InvalidTheta, Prediction, TooLarge
 from srgrad_engine.arrays import Floats
 from srgrad_service.cli.links import equation, link_of, loss_name
+from srgrad_service.cli.options import chosen_targets
 from srgrad_service.cli.points import Points, grid_over, proportions, sample_of, scale_for
 from srgrad_service.cli.tables import printable
 
@@ -49,12 +51,25 @@ def _along(points: Points, feature: int, grid: Floats) -> Floats:
     return rows
 
 
-def _with_bands(dataset: Dataset, found: Fit, rows: Floats, **options: Any) -> Prediction:
-    """Predict with bands, or without if the fit is at no optimum or its theta is too long for them."""
-    try:
-        return dataset.predict(found, X=rows, bands=True, **options)
-    except (InvalidTheta, TooLarge):
-        return Prediction(status="ok", predictions=dataset.predict(found, X=rows), error=None)
+class _Curve(NamedTuple):
+    """One target of a fit. If the fit has several, `column` is its place among them."""
+
+    dataset: Dataset
+    found: Fit
+    target: str
+    column: int | None
+
+    def with_bands(self, rows: Floats, **options: Any) -> Prediction:
+        """Predict with bands, or without if the fit is at no optimum or its theta is too long for them."""
+        try:
+            whole = self.dataset.predict(self.found, X=rows, bands=True, **options)
+        except (InvalidTheta, TooLarge):
+            values = self.dataset.predict(self.found, X=rows, target=self.target)
+            return Prediction(status="ok", predictions=values, error=None)
+        if self.column is None:
+            return whole
+        parts = "predictions", "confidence_band", "prediction_band"
+        return replace(whole, **{name: getattr(whole, name)[:, self.column] for name in parts})
 
 
 def _parted_at_poles(curve: Floats, points: Points) -> Floats:
@@ -68,20 +83,18 @@ def _parted_at_poles(curve: Floats, points: Points) -> Floats:
 
 
 def _draw_curve(
-    axes: Axes, dataset: Dataset, found: Fit, loss: object, confidence: float, points: Points, feature: int
+    axes: Axes, shown: _Curve, loss: object, confidence: float, points: Points, feature: int
 ) -> None:
     x = points.features[:, feature]
     grid = grid_over(axes, x, _CURVE_POINTS)
-    curve = _with_bands(dataset, found, _along(points, feature, grid), confidence=confidence)
+    curve = shown.with_bands(_along(points, feature, grid), confidence=confidence)
     level, style = f"{100 * confidence:g}%", dict[str, Any](color="C1", linewidth=0)
     scatter, spread = curve.prediction_band, curve.confidence_band
     if scatter is not None and np.isfinite(scatter).any():
         axes.fill_between(grid, *scatter.T, alpha=0.12, label=f"{level} prediction band", **style)
     elif spread is not None and points.weights is not None and points.sigma is None and not link_of(loss):
         # Each row's weight gives it a band of its own.
-        by_weight = _with_bands(
-            dataset, found, points.features, confidence=confidence, weights=points.weights
-        )
+        by_weight = shown.with_bands(points.features, confidence=confidence, weights=points.weights)
         if by_weight.prediction_band is not None and np.isfinite(by_weight.prediction_band).any():
             width = np.clip(200 / len(x), 0.5, 5)
             label = f"{level} prediction band, by weight"
@@ -130,23 +143,46 @@ def _y_scale(points: Points, loss: object) -> dict[str, Any]:
     return scale | {"linscale": 0.9 / math.log(10)} if scale["value"] == "symlog" else scale
 
 
-def draw(dataset: Dataset, found: Fit, loss: object, confidence: float, path: Path) -> None:
-    """Plot a fit and its residuals: by the feature if it reads one and has no labels, else by prediction."""
-    points = Points.of(dataset, sample_of(dataset, _MOST_POINTS))
-    if not len(points.rows):
+def draw(
+    dataset: Dataset, found: Fit, targets: list[str], loss: object, confidence: float, path: Path
+) -> None:
+    """Plot a fit and its residuals, with a panel for each of the first targets that have rows."""
+    rows = sample_of(dataset, _MOST_POINTS)
+    panels = [
+        (_Curve(dataset, found, target, at if targets[1:] else None), points)
+        for at, target in enumerate(targets[:_MOST_PANELS])
+        if len((points := Points.of(dataset, rows, target)).rows)
+    ]
+    if not panels:
         raise click.ClickException("too few rows have a weight to be drawn")
-    means = _mean(loss, dataset.predict(found, rows=points.rows))
+    down = math.ceil(len(panels) / 3)
+    across = math.ceil(len(panels) / down)
+    figure = Figure((2.5 + 4.5 * across, 1 + 4.5 * down), layout="constrained")
+    for place, (shown, points) in zip(
+        figure.subfigures(down, across, squeeze=False).flat, panels, strict=False
+    ):
+        _draw_panel(place, shown, points, loss, confidence)
+    title = equation(found.formula, targets, loss)
+    title = re.sub(r"\b\d+\.\d{5,}(e[-+]\d+)?", lambda number: f"{float(number[0]):.5g}", title)
+    title = printable(textwrap.shorten(title, 240 * across))
+    figure.suptitle(textwrap.fill(title, 25 + 55 * across), fontsize=9, parse_math=False)
+    _save(figure, path)
+
+
+def _draw_panel(figure: SubFigure, shown: _Curve, points: Points, loss: object, confidence: float) -> None:
+    """Draw one target: by the feature if the fit reads one and has no labels, else by prediction."""
+    dataset, found, target, _ = shown
+    means = _mean(loss, dataset.predict(found, rows=points.rows, target=target))
     labelled = dataset.categories and any(name.endswith("]") for name in found.names)
-    feature = None if labelled else _only_feature(dataset, found, None, points)
+    feature = None if labelled else _only_feature(dataset, found, None, points, target=target)
     x = means if feature is None else points.features[:, feature]
-    figure = Figure((7, 5.5), layout="constrained")
     fit, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     fit.set_yscale(**_y_scale(points, loss))
     fit.set_xscale(**(_y_scale(points, loss) if feature is None else scale_for(x)))
     if feature is None:
         fit.plot(*[[np.nanmin(x), np.nanmax(x)]] * 2, "C1", label="fit")
     else:
-        _draw_curve(fit, dataset, found, loss, confidence, points, feature)
+        _draw_curve(fit, shown, loss, confidence, points, feature)
     _draw_points(fit, loss, x, points)
     _keep_in_view(fit, points, loss)
     if loss_name(loss) == "bernoulli":
@@ -156,16 +192,12 @@ def draw(dataset: Dataset, found: Fit, loss: object, confidence: float, path: Pa
         residuals, name = _residuals(loss_name(loss), points, means)
     below.errorbar(x, residuals, **_DOTS)
     fit.legend()
-    title = equation(found.formula, dataset.target, loss)
-    title = re.sub(r"\b\d+\.\d{5,}(e[-+]\d+)?", lambda number: f"{float(number[0]):.5g}", title)
-    fit.set_title(textwrap.fill(printable(textwrap.shorten(title, 240)), 80), fontsize=9, parse_math=False)
-    fit.set_ylabel(printable(dataset.target), parse_math=False)
+    fit.set_ylabel(printable(target), parse_math=False)
     below.axhline(0, color="C1")
     below.set_xlabel(
         "prediction" if feature is None else printable(dataset.features[feature]), parse_math=False
     )
     below.set_ylabel(name)
-    _save(figure, path)
 
 
 def draw_groups(
@@ -174,11 +206,17 @@ def draw_groups(
     """Plot a panel for each of the first groups that were fitted."""
     shown = [at for at, status in enumerate(found.status) if status == "ok"][:_MOST_PANELS]
     rows = sample_of(dataset, 200 * _MOST_POINTS)
+    [target] = chosen_targets(dataset, options)
     # A model that is each label's place tells the rows apart.
-    codes = dataset.predict({"param": 0, "by": found.by}, np.arange(len(found.groups)), rows=rows)
+    codes = dataset.predict(
+        {"param": 0, "by": found.by}, np.arange(len(found.groups)), rows=rows, target=target
+    )
     notation, loss = {name: options[name] for name in _NOTATION}, options["loss"]
+    notation["target"] = target
     groups = {
-        at: Points.of(dataset, of_group) for at in shown if len(of_group := rows[codes == at][:_MOST_POINTS])
+        at: Points.of(dataset, of_group, target)
+        for at in shown
+        if len(of_group := rows[codes == at][:_MOST_POINTS])
     }
     groups = {at: points for at, points in groups.items() if len(points.rows)}
     if not groups:
@@ -212,7 +250,7 @@ def draw_groups(
     figure.supxlabel(
         "prediction" if feature is None else printable(dataset.features[feature]), parse_math=False
     )
-    figure.supylabel(printable(dataset.target), parse_math=False)
+    figure.supylabel(printable(target), parse_math=False)
     _save(figure, path)
 
 

@@ -24,12 +24,14 @@ class Points(NamedTuple):
     sigma: Floats | None
 
     @classmethod
-    def of(cls, dataset: Dataset, rows: Ints) -> "Points":
-        observed = dataset.observations(rows=rows)
-        columns = dataset.predict_batch([{"var": at} for at in range(len(dataset.features))], rows=rows)
+    def of(cls, dataset: Dataset, rows: Ints, target: str) -> "Points":
+        observed = dataset.observations(rows=rows, target=target)
+        columns = dataset.predict_batch(
+            [{"var": at} for at in range(len(dataset.features))], rows=rows, target=target
+        )
         features = np.array([column.predictions for column in columns]).reshape(-1, len(rows)).T
         points = cls(rows, features, observed["targets"], observed.get("weights"), observed.get("sigma"))
-        return points if points.weights is None else points.take(points.weights > 0)
+        return points.take(~np.isnan(points.targets) & (points.weights is None or points.weights > 0))
 
     def take(self, chosen: Flags | Ints) -> "Points":
         return Points._make(None if column is None else column[chosen] for column in self)

@@ -7,7 +7,7 @@ import click
 
 from srgrad import Dataset, Fit, Report
 from srgrad_service.cli.links import modelled
-from srgrad_service.cli.options import write_json
+from srgrad_service.cli.options import chosen_targets, write_json
 from srgrad_service.cli.results import plain, warn
 from srgrad_service.cli.tables import number, print_table, printable
 
@@ -69,7 +69,7 @@ def rank(
                 {
                     "line": line,
                     "expression": formulas[line],
-                    "target": dataset.target,
+                    "target": ", ".join(chosen_targets(dataset, options)),
                     "pareto": line in front,
                 }
                 | figures.get(line, {})
@@ -78,7 +78,7 @@ def rank(
             ]
         )
     else:
-        _show(entries, front, formulas, modelled(dataset.target, options["loss"]), top)
+        _show(entries, front, formulas, modelled(chosen_targets(dataset, options), options["loss"]), top)
         for line, found in failed.items():
             click.echo(
                 f"line {line}: {printable(str(found.error or 'the loss is not finite from any start'))}",

@@ -40,8 +40,8 @@ def _interval(low: float, high: float) -> str:
     return "-" if ends == ("?", "?") else " to ".join(ends)
 
 
-def describe(found: Fit, report: Report, dataset: Dataset, interval: str) -> None:
-    click.echo(f"{printable(equation(found.formula, dataset.target, report.loss_name))}\n")
+def describe(found: Fit, report: Report, dataset: Dataset, targets: list[str], interval: str) -> None:
+    click.echo(f"{printable(equation(found.formula, targets, report.loss_name))}\n")
     rows = [
         (name, number(value, 10), number(error, 4), _interval(low, high))
         for name, value, error, (low, high) in zip(
@@ -53,7 +53,8 @@ def describe(found: Fit, report: Report, dataset: Dataset, interval: str) -> Non
     said = {"fixed", *(warning["code"] for warning in found.warnings)}
     warn(warning for warning in report.warnings if warning["code"] not in said)
     click.echo()
-    lines = [(role, name) for role in ("target", "sigma", "weights") if (name := getattr(dataset, role))]
+    roles = {"target": targets, "sigma": map(dataset.sigmas.get, targets), "weights": [dataset.weights]}
+    lines = [(role, text) for role, names in roles.items() if (text := ", ".join(filter(None, names)))]
     lines.append(("loss", f"{number(found.loss)} ({report.loss_name})"))
     if not math.isnan(report.chi_square):
         test = f"{number(report.chi_square)} on {number(report.dof)} degrees of freedom"

@@ -40,7 +40,10 @@ def describe_dataset(record: DatasetRecord) -> DatasetReply:
     reply = DatasetReply(id=record.id, rows=record.rows, features=list(schema.features), target=schema.target)
     if schema.weights is not None:
         reply["weights"] = schema.weights
-    if schema.sigma is not None:
+    if schema.further:
+        reply["targets"] = list(schema.sigmas)
+        reply["sigmas"] = {target: sigma for target, sigma in schema.sigmas.items() if sigma}
+    elif schema.sigma is not None:
         reply["sigma"] = schema.sigma
     if schema.categories:
         reply["categories"] = dict(zip(schema.categories, record.label_counts, strict=True))
@@ -99,11 +102,11 @@ class Catalog:
         if isinstance(content, ShardsBody):
             return self._join(content.shards)
         sheet, roles = content
-        schema, rows, dropped, ignored, file, label_counts, warnings = assemble(
+        schema, rows, dropped, ignored, file, label_counts, gaps, warnings = assemble(
             sheet, roles, upload.parent, self._settings
         )
-        record = DatasetRecord(
-            id=content_id(schema, rows, file), rows=rows, columns=schema, label_counts=label_counts
+        record = DatasetRecord.new(
+            schema, id=content_id(schema, rows, file), rows=rows, label_counts=label_counts, gaps=gaps
         )
         with self._columns.lock():
             # The file goes first, so that no record is ever without one. It also repairs a damaged one.
@@ -160,8 +163,13 @@ class Catalog:
             joined = hashlib.sha256(" ".join(shard.id for shard in shards).encode()).hexdigest()[:32]
             rows = sum(shard.rows for shard in shards)
             counts = tuple(len(self._labels.united(shards, at)) for at in range(len(schema.categories)))
-            record = DatasetRecord(
-                id=joined, rows=rows, columns=schema, shards=tuple(shards), label_counts=counts
+            record = DatasetRecord.new(
+                schema,
+                id=joined,
+                rows=rows,
+                shards=tuple(shards),
+                label_counts=counts,
+                gaps=any(shard.gaps for shard in shards),
             )
             for shard in shards:
                 self._store.add(_joins(shard.id), joined, b"")

@@ -47,9 +47,13 @@ def _batch(context: Context, kind: str, options: dict[str, Any], items: list[Any
 
 def submit_job(jobs: JobStore, context: Context, request: JobRequest, _: ItemColumns) -> Prepared:
     options = request.model_dump(exclude_unset=True, exclude={"kind", "items"})
-    options["loss"] = options.get("loss") or default_loss(context.dataset.columns)
+    stored = context.dataset.columns
+    # Of several targets, each item's choice decides its default loss.
+    options["loss"] = options.get("loss") or (None if stored.further else default_loss(stored))
     total = len(request.items)
-    empty = _batch(context, request.kind, options | _names_of_the_loss(request), [])
+    empty = _batch(
+        context, request.kind, options | _names_of_the_loss(request) | _a_target(context, request), []
+    )
     sample = request.items[:: total // _SAMPLED_ITEMS + 1]
     seconds = max(_batch(context, request.kind, options, sample).seconds - empty.seconds, A_WAIT)
     gpu = request.device == "gpu"
@@ -76,6 +80,14 @@ def _names_of_the_loss(request: JobRequest) -> dict[str, list[str]]:
     declared = set(request.parameters or ()).union(*map(_declared_names, request.items))
     names = sorted(declared.intersection(IDENTIFIER.findall(str(request.loss.expression))))
     return {"parameters": names} if names else {}
+
+
+def _a_target(context: Context, request: JobRequest) -> dict[str, str]:
+    """For a batch without items: the first item's own target, which it may need in order to have a loss."""
+    first: Any = request.items[0] if request.items else None
+    target = first.get("target") if type(first) is dict else None
+    known = type(target) is str and target in context.dataset.columns.sigmas
+    return {"target": str(target)} if known and request.target is None else {}
 
 
 def _declared_names(item: object) -> list[str]:

@@ -10,6 +10,7 @@ from srgrad_engine import api
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.cost import python_reading_seconds
 from srgrad_engine.compiler.tree import NODE_BYTES, Tree
+from srgrad_engine.data.schema import Schema
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidExpression, InvalidRequest, Refusal, TooLarge, detached
 from srgrad_engine.losses.loss import Loss, custom_loss, default_floor, loss_vocabulary, named_loss
@@ -41,15 +42,21 @@ class Reading(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """The request that an expression is read for. `open` gives its dataset's back end.
+    """The request that an expression is read for. `open` gives a back end with its `schema`.
 
     Unless it has been `placed` for that, it may not spend time on texts that need Python.
     """
 
     dataset: DatasetRecord
+    schema: Schema
     deadline: Deadline
     open: Callable[[], Backend]
     placed: bool
+
+    @property
+    def key(self) -> str:
+        """Stands for the dataset, and for the choice among its targets."""
+        return self.dataset.id + self.schema.target
 
 
 class NeedsPlacing(Exception):
@@ -79,14 +86,14 @@ class Parser:
     ) -> list[Tree | Refusal]:
         """`theta_length` gives that of the expression at a place, which a program may ask for."""
         # One string, whose hash is found once, stands for all that the texts share.
-        shared = setting.dataset.id + repr((*reading[:-1], _digest(reading.functions)))
+        shared = setting.key + repr((*reading[:-1], _digest(reading.functions)))
         known = self.texts.get_many([(text, shared) if type(text) is str else None for text in expressions])
         places = [place for place, tree in enumerate(known) if tree is None]
         if not places:
             return [tree for tree in known if tree]
         functions = self._functions(setting, reading.functions)
         try:
-            vocabulary = self._vocabulary(setting.dataset, reading, functions)
+            vocabulary = self._vocabulary(setting, reading, functions)
         except (InvalidRequest, TooLarge) as refusal:
             return [refusal.with_traceback(None)] * len(expressions)
         unknown = [expressions[place] for place in places]
@@ -126,7 +133,7 @@ class Parser:
         return tree
 
     def _summary(self, setting: Setting, tree: Tree) -> Summary:
-        key = setting.dataset.id, tree.postfix
+        key = setting.key, tree.postfix
         found = self._summaries.get(key) or api.summary(setting.open(), tree)
         self._summaries.put(key, found, 500 + len(tree.postfix))
         return found
@@ -146,15 +153,13 @@ class Parser:
             self._user_functions.put(text, functions, _functions_size(text))
         return functions
 
-    def _vocabulary(
-        self, dataset: DatasetRecord, reading: Reading, functions: UserFunctions | None
-    ) -> Vocabulary:
+    def _vocabulary(self, setting: Setting, reading: Reading, functions: UserFunctions | None) -> Vocabulary:
         names = reading.dialect, reading.variables, reading.parameters
-        vocabulary = self._vocabularies.get((dataset.id, names, functions))
+        vocabulary = self._vocabularies.get((setting.key, names, functions))
         if vocabulary is None:
-            vocabulary = Vocabulary(dataset.columns, self.limits, *names, functions=functions)
+            vocabulary = Vocabulary(setting.schema, self.limits, *names, functions=functions)
             size = _VOCABULARY_BYTES + sum(map(len, reading.parameters)) + _functions_size(reading.functions)
-            self._vocabularies.put((dataset.id, names, functions), vocabulary, size)
+            self._vocabularies.put((setting.key, names, functions), vocabulary, size)
         return vocabulary
 
     def loss(
@@ -163,18 +168,16 @@ class Parser:
         """A custom loss may use the names in `parameters`, and the `functions`."""
         own = (parameters, _digest(functions)) if isinstance(choice, CustomLoss) else ()
         text = choice if isinstance(choice, str) else repr((choice, own))
-        loss = self._losses.get((setting.dataset.id, text))
+        loss = self._losses.get((setting.key, text))
         if loss is None:
             loss = self._new_loss(setting, choice, parameters or [], functions)
-            self._losses.put(
-                (setting.dataset.id, text), loss, 20_000 + 20 * len(text) + 4 * loss.head.tape.nbytes
-            )
+            self._losses.put((setting.key, text), loss, 20_000 + 20 * len(text) + 4 * loss.head.tape.nbytes)
         return loss
 
     def _new_loss(
         self, setting: Setting, choice: LossChoice, parameters: list[str], functions: str | None
     ) -> Loss:
-        schema = setting.dataset.columns
+        schema = setting.schema
         if isinstance(choice, CustomLoss):
             vocabulary = loss_vocabulary(schema, self.limits, parameters, self._functions(setting, functions))
             try:

@@ -44,7 +44,8 @@ def restored(
             f"this dataset has no tree {quoted(id)}, or it has expired; post it to /trees again"
         )
     schema = dataset.columns
-    nameless = Schema(("",) * len(schema.features), "", categories=schema.categories)
+    # A model of several targets reads one more column.
+    nameless = Schema(("",) * (len(schema.features) + bool(schema.further)), "", categories=schema.categories)
     with suppress(Refusal):
         if (
             tree := parse(TreeRecord.decode(stored).postfix, Vocabulary(nameless, limits, stored=True))

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from srgrad_engine.api import Work
+from srgrad_engine.backends.base import Backend
+from srgrad_engine.backends.targets import viewed
 from srgrad_engine.compiler.tree import Tree
+from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
+from srgrad_engine.data.view import seen
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidRequest, Refusal, TooLarge
 from srgrad_engine.losses.loss import Loss, default_loss
@@ -46,7 +49,8 @@ class Context:
 
     `table` is the dataset's, if that is mapped already. `rows_evaluated` counts a row once for each pass.
     A request for the GPU has the set of the trees that it has `declined`. One that is `placed` runs where
-    it may take its time over programs. `in_arrow` says how the reply will be written.
+    it may take its time over programs. `in_arrow` says how the reply will be written. `target` is the
+    one that is chosen for the items at hand.
     """
 
     settings: Settings
@@ -61,6 +65,11 @@ class Context:
     rows_evaluated: int = 0
     numbers: int = 0
     declined: set[bytes] | None = None
+    target: str | None = None
+
+    @property
+    def schema(self) -> Schema:
+        return seen(self.dataset.columns, self.dataset.gaps, self.target)
 
     def choose_device(self, options: EvaluateOptions) -> None:
         if options.device == "gpu":
@@ -79,11 +88,15 @@ class Context:
 
     @property
     def setting(self) -> Setting:
-        opening = partial(self.backends.open, self.dataset, self.deadline)
-        return Setting(self.dataset, self.deadline, opening, self.placed)
+        schema = self.schema
+
+        def opening() -> Backend:
+            return viewed(self.backends.open(self.dataset, self.deadline), schema)
+
+        return Setting(self.dataset, schema, self.deadline, opening, self.placed)
 
     def loss(self, options: LossOptions) -> Loss:
-        choice = options.loss or cast("LossName", default_loss(self.dataset.columns))
+        choice = options.loss or cast("LossName", default_loss(self.schema))
         return self.parser.loss(self.setting, choice, options.parameters, options.functions)
 
     def require_room(self, numbers: int, way_out: str) -> None:
@@ -117,7 +130,7 @@ class Context:
         if work.refusals and not batched:
             raise work.refusals.pop(0)
         # A GPU is opened as a dataset is, since work may have to wait for it.
-        table = self.table if self.declined is None else None
+        table, schema = self.table if self.declined is None else None, self.schema
 
         def run() -> Any:
             backend = (
@@ -125,6 +138,7 @@ class Context:
                 if table
                 else self.backends.open(self.dataset, self.deadline, self.declined)
             )
+            backend = viewed(backend, schema)
             parts = [(places, fields(places, found)) for places, found in work.run(backend) if places]
             self.rows_evaluated += work.rows
             if batched:

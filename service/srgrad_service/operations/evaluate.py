@@ -10,7 +10,7 @@ from srgrad_engine.theta import scale_entries, without_scale
 from srgrad_service.operations.context import Context, Prepared
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import layouts_of, names_of
-from srgrad_service.operations.parts import by_names
+from srgrad_service.operations.parts import by_loss
 from srgrad_service.wire import replies as wire
 from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.requests import Batch, EvaluateOptions
@@ -21,7 +21,7 @@ STATUSES = "non_finite", "ok"
 FEWER_ITEMS = "send fewer items"
 
 
-@by_names
+@by_loss
 def evaluate(context: Context, request: EvaluateOptions, items: ItemColumns) -> Prepared:
     def fields(places: Sequence[int], found: api.Evaluated) -> Columns:
         columns = evaluation_columns(context, request, found)
@@ -63,7 +63,7 @@ def device_column(context: Context, trees: Sequence[Tree]) -> Columns:
 
 def cause_column(context: Context, causes: dict[int, Cause]) -> Columns:
     written = {
-        item: wire.Cause(row=row, expression=to_text(subtree, context.dataset.columns), of=of)
+        item: wire.Cause(row=row, expression=to_text(subtree, context.schema), of=of)
         for item, (row, subtree, of) in causes.items()
     }
     return {"cause": Sparse(written)} if written else {}

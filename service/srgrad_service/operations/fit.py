@@ -13,7 +13,7 @@ from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES, device_column, evaluation_columns
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import layouts_of, names_of
-from srgrad_service.operations.parts import by_names
+from srgrad_service.operations.parts import by_loss
 from srgrad_service.operations.report import report_columns
 from srgrad_service.operations.warnings import residual_pattern, warnings_by_item
 from srgrad_service.wire.items import ItemColumns
@@ -46,7 +46,7 @@ def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
     )
 
 
-@by_names
+@by_loss
 def fit(context: Context, request: FitOptions, items: ItemColumns) -> Prepared:
     def fields(places: Sequence[int], found: api.FitResults) -> Columns:
         trees, thetas = found.population.trees, found.population.thetas
@@ -65,9 +65,8 @@ def fit_columns(context: Context, request: FitOptions, found: api.FitResults, la
     fitted, population, names = found.fitted, found.population, names_of(context, layouts)
     context.rows_evaluated += int(population.row_counts @ (fitted.evaluations - 1))
     warnings = warnings_by_item(fitted.warnings, names)
-    patterns = {
-        at: residual_pattern(context.dataset.columns.names[at]) for at in set(found.patterns.values())
-    }
+    along = *context.schema.features, "the targets"
+    patterns = {at: residual_pattern(along[at]) for at in set(found.patterns.values())}
     warnings |= {item: [*warnings.get(item, ()), patterns[at]] for item, at in found.patterns.items()}
     columns: Columns = {
         "status": Coded(np.isfinite(fitted.losses), STATUSES),
@@ -87,7 +86,7 @@ def fit_columns(context: Context, request: FitOptions, found: api.FitResults, la
     if request.formula:
         written = population.as_written()[0].thetas if population.labelled else fitted.thetas
         pairs = zip(population.trees, written.lists(), strict=True)
-        columns["formula"] = [to_text(tree.tape, context.dataset.columns, theta) for tree, theta in pairs]
+        columns["formula"] = [to_text(tree.tape, context.schema, theta) for tree, theta in pairs]
     if found.reports:
         columns["report"] = report_columns(population, found.reports, names)
     return columns

@@ -13,6 +13,7 @@ from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.fit import STOPS, fit_columns, fit_options
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import entry_names
+from srgrad_service.operations.parts import by_loss
 from srgrad_service.operations.warnings import lack_of_fit
 from srgrad_service.wire.arrow.reading import starts_of_groups
 from srgrad_service.wire.errors import CategoryNotFound, describe
@@ -50,6 +51,7 @@ def read_category(context: Context, name: str) -> Prepared:
     return Prepared(A_WAIT + cell_seconds(0, dataset.rows, 0), run, remote=context.remote)
 
 
+@by_loss
 def fit_groups(context: Context, request: GroupsRequest, items: ItemColumns) -> Prepared:
     if items.rows is not None:
         if request.thetas is not None:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
+from srgrad_engine.compiler import outputs
 from srgrad_engine.compiler.tree import Tree
-from srgrad_engine.errors import InvalidRequest, Refusal
+from srgrad_engine.data.schema import Schema
+from srgrad_engine.errors import InvalidExpression, InvalidRequest, Refusal
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.validation import Items, Scope
 from srgrad_service.models.parser import Reading
@@ -28,15 +30,26 @@ def items_of(context: Context, request: Options, columns: ItemColumns, loss: Los
     scopes: dict[int, Scope] = (
         {place: _scope(item) for place, item in columns.whole.items()} if isinstance(request, Batch) else {}
     )
+    trees, schema = _trees(context, request, columns, loss), context.schema
     return Items(
-        _trees(context, request, columns, loss),
+        [_of_all_targets(tree, schema) for tree in trees] if schema.outputs > 1 else trees,
         columns.thetas,
         scopes,
         _scope(request),
         context.dataset.rows,
         context.settings.max_parameters,
         context.dataset.label_counts,
+        schema.outputs,
     )
+
+
+def _of_all_targets(tree: Tree | Refusal, schema: Schema) -> Tree | Refusal:
+    if isinstance(tree, Tree) and not outputs.reading(tree.tape, len(schema.features)).any():
+        return InvalidExpression(
+            f"the model gives one value, and the dataset has {schema.outputs} targets; assign to each"
+            " target's name, as in u = ...; v = ..., or choose one with `target`"
+        )
+    return tree
 
 
 def _trees(

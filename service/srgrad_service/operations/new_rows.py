@@ -9,6 +9,7 @@ from srgrad_engine.arrays import Floats
 from srgrad_engine.data.labels import UNKNOWN
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
+from srgrad_engine.data.view import View
 from srgrad_engine.errors import InvalidRequest, quoted
 from srgrad_service.datasets.labels import category_of
 from srgrad_service.operations.context import Context
@@ -28,7 +29,7 @@ class NewRows(NamedTuple):
 
     def table(self, context: Context) -> Table:
         """Check the rows against the dataset, and lay them out as its own are."""
-        schema = context.dataset.columns
+        schema = context.schema
         codes = np.zeros((len(schema.categories), self.length))
         for name, given in self.labels.items():
             category = category_of(context.dataset, name, "labels")
@@ -42,20 +43,26 @@ class NewRows(NamedTuple):
                     f"labels: the dataset's {quoted(name)} has no label {quoted(given[row])}"
                 )
         for role, values in self.noise.items():
-            if getattr(schema, role) is None:
+            if role == "sigma" and schema.outputs > 1:
+                raise InvalidRequest("sigma: each target has its own; choose one with `target`")
+            if role not in schema.as_given:
                 raise InvalidRequest(f"{role}: the dataset has no such column, so new rows have none")
             if len(values) != self.length:
                 raise InvalidRequest(f"{role} has {len(values):,} values, and X has {self.length:,} rows")
-        names = {role: getattr(schema, role) for role in _NOISE if role in self.noise}
+        names: dict[str, Any] = {role: schema.as_given[role] for role in _NOISE if role in self.noise}
+        columns = [*self.features, *map(self.noise.__getitem__, names), *codes]
+        columns = [np.tile(column, schema.outputs) for column in columns] if schema.outputs > 1 else columns
+        # In the target's place stands its number, which a model of several targets reads.
+        numbers = schema.chosen if isinstance(schema, View) else [0]
+        columns.insert(len(self.features), np.repeat(np.array(numbers, np.float64), self.length))
         return Table.of(
-            Schema(schema.features, schema.target, categories=schema.categories, **names),
-            [*self.features, np.zeros(self.length), *map(self.noise.__getitem__, names), *codes],
+            Schema(schema.features, schema.target, categories=schema.categories, **names), columns
         )
 
 
 def new_rows_of(context: Context, request: PredictOptions, table: dict[str, Any] | None) -> NewRows:
     """Read `X`, or else a table. Its columns have the dataset's names, and any others are ignored."""
-    schema, labels = context.dataset.columns, dict(request.labels or {})
+    schema, labels = context.schema, dict(request.labels or {})
     noise = {role: np.array(values) for role in _NOISE if (values := getattr(request, role)) is not None}
     if table is None:
         rows = request.X or []
@@ -70,10 +77,12 @@ def new_rows_of(context: Context, request: PredictOptions, table: dict[str, Any]
         raise InvalidRequest("give the new rows as `X` or as an Arrow table, and not both")
     for name in table.keys() & set(schema.categories) - labels.keys():
         labels[name] = labels_of_rows(table, name)
-    for role in _NOISE:
-        if (name := getattr(schema, role)) in table and role not in noise:
-            noise[role] = numbers_of_rows(table, name)
+    for role, column in zip(_NOISE, (context.dataset.columns.weights, schema.sigma), strict=True):
+        if column in table and role not in noise:
+            noise[role] = numbers_of_rows(table, column)
             if (noise[role] < 0).any() or (role == "sigma" and not noise[role].all()):
-                raise InvalidRequest(f"the column {quoted(name)} holds a value that is too small for {role}")
+                raise InvalidRequest(
+                    f"the column {quoted(column)} holds a value that is too small for {role}"
+                )
     count = len(next(iter(table.values()), ()))
     return NewRows(count, [numbers_of_rows(table, name) for name in schema.features], labels, noise)

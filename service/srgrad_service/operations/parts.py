@@ -1,6 +1,7 @@
-"""A custom loss may name parameters, which each item of a batch may put in another order.
+"""A batch whose items differ in their loss is answered in parts, each under its own.
 
-So the items are answered in parts that name them alike, each part under its own reading of the loss.
+An item may choose its own target. And a custom loss may name parameters, which each item may put in another
+order.
 """
 
 from collections.abc import Callable
@@ -17,24 +18,22 @@ from srgrad_service.wire.results import Results, failures
 Request = TypeVar("Request", bound=LossOptions)
 
 
-def by_names(
+def by_loss(
     operation: Callable[[Context, Request, ItemColumns], Prepared],
 ) -> Callable[[Context, Request, ItemColumns], Prepared]:
-    """The operation, for a batch whose items may name the parameters of its loss in their own ways."""
+    """The operation, on the target that is chosen, and for a batch whose items may differ in their loss."""
 
     @wraps(operation)
     def in_parts(context: Context, request: Request, items: ItemColumns) -> Prepared:
-        if not (isinstance(request, Batch) and isinstance(request.loss, CustomLoss)):
+        context.target = request.target
+        if not (isinstance(request, Batch) and items.whole):
             return operation(context, request, items)
-        by_naming: dict[tuple[str, ...], list[int]] = {}
-        for place in range(len(items)):
-            by_naming.setdefault(items.names(place, request), []).append(place)
-        shared, words = tuple(request.parameters or ()), IDENTIFIER.findall(str(request.loss.expression))
-        if by_naming.keys() <= {shared} or set(shared).union(*by_naming).isdisjoint(words):
+        shared, by_kind = (request.target, tuple(request.parameters or ())), _kinds(request, items)
+        if by_kind.keys() <= {shared}:
             return operation(context, request, items)
         parts: list[tuple[list[int], Prepared]] = []
         refusals: dict[int, Refusal] = {}
-        for names, places in by_naming.items():
+        for (context.target, names), places in by_kind.items():
             context.deadline.check()
             part = request.model_copy(update={"parameters": list(names) or None})
             try:
@@ -43,9 +42,24 @@ def by_names(
                 refusals |= dict.fromkeys(places, detached(refusal))
             else:
                 parts.append((places, operation(context, part, items.take(places))))
+        context.target = None
         return _joined(parts, refusals)
 
     return in_parts
+
+
+def _kinds(request: LossOptions, items: ItemColumns) -> dict[tuple[str | None, tuple[str, ...]], list[int]]:
+    """The places of the items, by their target and by the names that their loss may read."""
+    shared, named = tuple(request.parameters or ()), False
+    if isinstance(request.loss, CustomLoss):
+        declared = set(shared).union(*(item.parameters or () for item in items.whole.values()))
+        named = not declared.isdisjoint(IDENTIFIER.findall(str(request.loss.expression)))
+    own = {place: item.target for place, item in items.whole.items() if item.target is not None}
+    by_kind: dict[tuple[str | None, tuple[str, ...]], list[int]] = {}
+    for place in range(len(items) if named or own else 0):
+        kind = own.get(place, request.target), items.names(place, request) if named else shared
+        by_kind.setdefault(kind, []).append(place)
+    return by_kind
 
 
 def _joined(parts: list[tuple[list[int], Prepared]], refusals: dict[int, Refusal]) -> Prepared:

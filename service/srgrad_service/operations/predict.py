@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from srgrad_engine import api
-from srgrad_engine.arrays import Floats
+from srgrad_engine.arrays import Floats, Ints, Ragged
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.errors import InvalidRequest, Refusal, quoted
 from srgrad_engine.evaluation.derivatives import DERIVATIVES
@@ -16,23 +16,23 @@ from srgrad_service.operations.context import Context, Prepared
 from srgrad_service.operations.evaluate import STATUSES, cause_column
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.new_rows import NewRows, new_rows_of
-from srgrad_service.operations.parts import by_names
+from srgrad_service.operations.parts import by_loss
 from srgrad_service.operations.warnings import lack_of_fit
 from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import FitWarning
 from srgrad_service.wire.requests import Batch, DerivativesRequest, PredictOptions
-from srgrad_service.wire.results import Coded, Columns, Matrices, Sparse
+from srgrad_service.wire.results import ByTarget, Coded, Column, Columns, Matrices, Sparse
 
 _FEWER_ROWS = "ask for part of it with `rows`"
 _NOT_WITH_X = "`rows` and `targets` are of the dataset's own rows, so they cannot go with `X`"
 
 
-@by_names
+@by_loss
 def predict(context: Context, request: PredictOptions, columns: ItemColumns) -> Prepared:
     loss = context.loss(request) if request.bands else None
     # A loss's own parameters have their places in theta, with or without bands.
     items = items_of(context, request, columns, context.loss(request) if request.loss else loss)
-    new = None
+    new, outputs = None, items.outputs
     if request.X is not None or columns.rows is not None:
         if request.targets or ((request.rows or request.validation_rows) and not loss):
             raise InvalidRequest(_NOT_WITH_X)
@@ -43,8 +43,17 @@ def predict(context: Context, request: PredictOptions, columns: ItemColumns) -> 
         raise InvalidRequest(f"`{given[0]}` describes the rows of `X`, which is not given")
 
     def written(_: Sequence[int], found: api.Predicted) -> Columns:
-        fields: Columns = {"status": Coded(found.finite, STATUSES), "predictions": found.predictions}
-        return fields | found.observed | cause_column(context, found.causes)
+        fields: Columns = {"status": Coded(found.finite, STATUSES)}
+        for name, values in ({"predictions": found.predictions} | found.observed).items():
+            fields[name] = ByTarget(_by_row(values, outputs), outputs) if outputs > 1 else values
+        if outputs > 1:
+            fields["outputs"] = np.full(len(found.finite), outputs)
+        return fields | cause_column(context, found.causes)
+
+    def band(ends: Sequence[Floats], heights: Ints) -> Column:
+        by_row = [each.reshape(outputs, -1, 2).swapaxes(0, 1).ravel() for each in ends]
+        entries = Matrices(np.concatenate(by_row), heights, np.full_like(heights, 2))
+        return ByTarget(entries, outputs) if outputs > 1 else entries
 
     def with_bands(places: Sequence[int], found: api.Banded) -> Columns:
         heights = found.predicted.predictions.lengths
@@ -53,12 +62,8 @@ def predict(context: Context, request: PredictOptions, columns: ItemColumns) -> 
         }
         confidence, prediction, _ = zip(*found.bands, strict=True)
         return written(places, found.predicted) | {
-            "confidence_band": Matrices(
-                np.concatenate(confidence).ravel(), heights, np.full_like(heights, 2)
-            ),
-            "prediction_band": Matrices(
-                np.concatenate(prediction).ravel(), heights, np.full_like(heights, 2)
-            ),
+            "confidence_band": band(confidence, heights),
+            "prediction_band": band(prediction, heights),
             "warnings": Sparse(warnings),
         }
 
@@ -71,10 +76,16 @@ def predict(context: Context, request: PredictOptions, columns: ItemColumns) -> 
     own = {place: _without_limits(scope) for place, scope in items.own.items()}
     items = items._replace(shared=_without_limits(items.shared), own=own)
     if new:
-        context.table, items = new, items._replace(rows=new.rows)
+        context.table, items = new, items._replace(rows=new.rows // outputs)
     return context.prepared(
         api.predictions(items, request.targets, request.explain), written, batched, _FEWER_ROWS
     )
+
+
+def _by_row(values: Ragged, targets: int) -> Ragged:
+    """Turn each item's values from the order of a joint view to that of the rows."""
+    parts = [values[at].reshape(targets, -1).T.ravel() for at in range(len(values))]
+    return Ragged(np.concatenate(parts), values.offsets)
 
 
 def _without_limits(scope: Scope) -> Scope:
@@ -119,6 +130,7 @@ def _on_new_rows(
     return tree
 
 
+@by_loss
 def derivatives(context: Context, request: DerivativesRequest, items: ItemColumns) -> Prepared:
     def written(_: Sequence[int], arrays: dict[str, Floats]) -> Columns:
         finite = all(np.isfinite(array).all() for array in arrays.values())

@@ -12,14 +12,14 @@ from srgrad_service.operations.context import Context, Prepared
 from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import layouts_of, names_of
-from srgrad_service.operations.parts import by_names
+from srgrad_service.operations.parts import by_loss
 from srgrad_service.operations.warnings import lack_of_fit, warnings_by_item
 from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.requests import Batch, ReportOptions
 from srgrad_service.wire.results import Coded, Columns, Matrices, Sparse
 
 
-@by_names
+@by_loss
 def report(context: Context, request: ReportOptions, items: ItemColumns) -> Prepared:
     loss, batched = context.loss(request), isinstance(request, Batch)
     asked = Uncertainty(

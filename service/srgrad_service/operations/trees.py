@@ -26,7 +26,7 @@ def _described(context: Context, tree: Tree, cached: bool, given: Sequence[str] 
     context.require_room(size, "use fewer parameters for each label")
     return TreeReply(
         id=tree.id,
-        expression=to_text(tree.tape, context.dataset.columns),
+        expression=to_text(tree.tape, context.schema),
         parameters=size,
         names=entry_names(context, Layout(size, given, tree.spread)),
         theta=list(tree.defaults),

@@ -38,24 +38,35 @@ class DatasetRecord(Record):
     """A dataset as it is stored. One with `shards` has no column file of its own.
 
     Format 2 added categories. From format 3 on, a shard that has the join's columns leaves them out.
+    Format 4 is for several targets alone. It has `gaps` if some of their cells were not observed.
     """
 
-    format: Literal[1, 2, 3] = 3  # type: ignore[assignment]
+    format: Literal[1, 2, 3, 4] = 3  # type: ignore[assignment]
     id: Id
     rows: int
     columns: Schema
     shards: tuple["DatasetRecord", ...] = ()
     label_counts: tuple[int, ...] = ()
+    gaps: bool = False
+
+    @classmethod
+    def new(cls, columns: Schema, **fields: Any) -> Self:
+        """A record in the oldest format that can hold it."""
+        return cls(format=4 if columns.further else 3, columns=columns, **fields)
 
     @model_validator(mode="before")
     @classmethod
     def _with_shared_columns(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict) or fields.get("format") != 3:
+        if not isinstance(fields, dict) or fields.get("format") not in (3, 4):
             return fields
         shared = {"columns": _SCHEMAS.validate_python(fields.get("columns"))}
         shards = [shared | shard if isinstance(shard, dict) else shard for shard in fields.get("shards", ())]
         return fields | shared | {"shards": shards}
 
     def encode(self) -> bytes:
-        alike = {at: {"columns"} for at, shard in enumerate(self.shards) if shard.columns == self.columns}
-        return self.model_dump_json(exclude={"shards": alike}).encode()
+        unused: dict[str, Any] = {} if self.format == 4 else {"gaps": True, "columns": {"further"}}
+        shards = {
+            at: unused | ({"columns": True} if shard.columns == self.columns else {})
+            for at, shard in enumerate(self.shards)
+        }
+        return self.model_dump_json(exclude=unused | {"shards": shards}).encode()

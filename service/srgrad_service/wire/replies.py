@@ -90,7 +90,11 @@ class DatasetReply(Described):
     features: list[str]
     """The columns that a model may use, in order."""
     target: str
-    """The column to predict."""
+    """The column to predict, or the first of several."""
+    targets: NotRequired[list[str]]
+    """The columns to predict, if there are several."""
+    sigmas: NotRequired[dict[str, str]]
+    """Of several targets, the column of standard deviations of each that has one."""
     weights: NotRequired[str]
     """The column of weights."""
     sigma: NotRequired[str]
@@ -338,19 +342,21 @@ class PredictReply(Described):
 
     status: Status
     """`non_finite` if a number that was asked for is not finite. Each such number is null."""
-    predictions: list[Number]
+    predictions: list[Number] | list[list[Number]]
     """For each row, with null where it is not finite."""
-    confidence_band: NotRequired[list[list[Number]]]
+    outputs: NotRequired[int]
+    """The number of targets, if there are several. Each row of the other fields is then a list of so many."""
+    confidence_band: NotRequired[list[list[Number]] | list[list[list[Number]]]]
     """With `bands`, [low, high] of the curve on each row."""
-    prediction_band: NotRequired[list[list[Number]]]
+    prediction_band: NotRequired[list[list[Number]] | list[list[list[Number]]]]
     """With `bands`, [low, high] of a new observation on each row."""
     warnings: NotRequired[list[FitWarning]]
     """Reasons not to trust the result; absent if there are none."""
-    targets: NotRequired[list[float]]
-    """With `targets`, the target on each row."""
-    weights: NotRequired[list[float]]
+    targets: NotRequired[list[Number] | list[list[Number]]]
+    """With `targets`, the target on each row, which is null if it was not observed."""
+    weights: NotRequired[list[float] | list[list[float]]]
     """With `targets`, the weight of each row, if the dataset has weights."""
-    sigma: NotRequired[list[float]]
+    sigma: NotRequired[list[Number] | list[list[Number]]]
     """With `targets`, the standard deviation of each target, if the dataset has a sigma."""
     cause: NotRequired[Cause]
     """With `explain`, why the result is not finite."""

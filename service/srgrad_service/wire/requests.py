@@ -38,6 +38,10 @@ def _key(value: object) -> str:
     return "[name]" if isinstance(value, str) else "[place]"
 
 
+def _count(value: object) -> str:
+    return "[list]" if isinstance(value, list) else "[name]"
+
+
 # A value for each entry of theta, or for some of them by name.
 ForEach: TypeAlias = Annotated[
     Annotated[Many[Entry], Tag("[list]")] | Annotated[dict[str, Entry], Tag("[object]")],
@@ -57,12 +61,20 @@ class Body(BaseModel):
 class Roles(Body):
     """Which column has which role."""
 
-    target: str | None = None
-    """By default the last column that has no other role, unless the names say otherwise."""
+    target: (
+        Annotated[Annotated[str, Tag("[name]")] | Annotated[Many[str], Tag("[list]")], Discriminator(_count)]
+        | None
+    ) = None
+    """One column or several. By default the last that has no other role, unless the names say otherwise."""
     weights: str | None = None
     """A column of weights, none negative."""
-    sigma: str | None = None
-    """The target's standard deviations. By default a column whose name says so, such as `yerr`."""
+    sigma: (
+        Annotated[
+            Annotated[str, Tag("[name]")] | Annotated[Many[str | None], Tag("[list]")], Discriminator(_count)
+        ]
+        | None
+    ) = None
+    """Each target's standard deviations. By default a column whose name says so, such as `yerr`."""
     features: Many[str] | None = None
     """By default all the other columns."""
     categories: Many[str] | None = None
@@ -76,6 +88,10 @@ class FileOptions(Roles):
 
     model_config = ConfigDict(strict=False)
 
+    target: Many[str] | None = None
+    """One column or several. By default the last that has no other role, unless the names say otherwise."""
+    sigma: Many[str] | None = None  # type: ignore[assignment]
+    """Each target's standard deviations. By default a column whose name says so, such as `yerr`."""
     separator: str | None = None
     """One character, `tab` or `space`. By default the one that the first lines use."""
     decimal: Literal[".", ","] = "."
@@ -266,6 +282,8 @@ class Item(Names):
     """A list, or an object whose keys stand for `parameters`."""
     rows: RowChoice | None = None
     """The rows to use; by default all."""
+    target: str | None = None
+    """Of a dataset with several targets, the one to use; by default all."""
 
     @model_validator(mode="after")
     def _listed(self) -> Self:
@@ -341,6 +359,8 @@ class Options(Notation):
 
     rows: RowChoice | None = None
     """The rows to use; by default all."""
+    target: str | None = None
+    """Of a dataset with several targets, the one to use; by default all."""
     timeout: Annotated[FiniteFloat, Field(gt=0)] | None = None
     """In seconds, up to the server's limit."""
 
@@ -349,7 +369,7 @@ class LossOptions(Options):
     """The options of any question about a loss."""
 
     loss: LossChoice | None = None
-    """A name, one with options, or a row's term. By default `gaussian` if there is a sigma, else `mse`."""
+    """A name, one with options, or a row's term. `mse`, or `gaussian` with a sigma or several targets."""
 
 
 class EvaluateOptions(LossOptions, Priors):

@@ -30,6 +30,13 @@ class Matrices(NamedTuple):
     columns: Ints
 
 
+class ByTarget(NamedTuple):
+    """A column whose items each have an entry for each of so many `targets`, for one row after another."""
+
+    entries: Ragged | Matrices
+    targets: int
+
+
 class Sparse(NamedTuple):
     """A field that only some items have, by their places."""
 
@@ -37,7 +44,7 @@ class Sparse(NamedTuple):
 
 
 # A mapping of columns is a column of objects.
-Column: TypeAlias = "NDArray[Any] | Ragged | Coded | Matrices | Sparse | list[Any] | Columns"
+Column: TypeAlias = "NDArray[Any] | Ragged | Coded | Matrices | ByTarget | Sparse | list[Any] | Columns"
 Columns: TypeAlias = dict[str, Column]
 
 
@@ -92,6 +99,9 @@ def _listed(column: Column) -> list[Any]:
                 pairwise(offsets_of(rows * columns).tolist()), rows.tolist(), columns.tolist(), strict=True
             )
             return [values[begin:end].reshape(height, width) for (begin, end), height, width in spans]
+        case ByTarget(entries, targets):
+            each = map(np.asarray, _listed(entries))
+            return [np.reshape(one, (len(one) // targets, targets, *one.shape[1:])) for one in each]
         case dict():
             return objects_of(column)
     assert isinstance(column, list)

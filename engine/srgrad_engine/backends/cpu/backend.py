@@ -14,7 +14,7 @@ from srgrad_engine.backends.combining import combine_parts
 from srgrad_engine.backends.cpu import side_by_side
 from srgrad_engine.backends.cpu.batch import assign_thetas, callbacks, run_tasks, take_chunks
 from srgrad_engine.backends.cpu.driver import drive
-from srgrad_engine.backends.cpu.extent import NO_WEIGHTS, find_extents
+from srgrad_engine.backends.cpu.extent import NO_COLUMN, find_extents
 from srgrad_engine.backends.cpu.runtime import Runtime
 from srgrad_engine.backends.cpu.task import CHUNK
 from srgrad_engine.backends.cpu.tasks import Tasks
@@ -68,10 +68,11 @@ class CpuBackend:
     def on_table(self, table: Table) -> "CpuBackend":
         return CpuBackend(self.runtime.with_own_statics(), table, self.deadline)
 
-    def extents(self, rows: RowSets, domains: Records) -> Records:
+    def extents(self, rows: RowSets, domains: Records, target: int | None = None) -> Records:
         extents, schema = np.zeros(len(rows), EXTENT), self.schema
-        weights = NO_WEIGHTS if schema.weights is None else schema.columns[schema.weights]
-        find_extents(self.table.matrix, weights, rows.spans, rows.numbers, domains, extents)
+        weights = NO_COLUMN if schema.weights is None else schema.columns[schema.weights]
+        target = NO_COLUMN if target is None else target
+        find_extents(self.table.matrix, weights, target, rows.spans, rows.numbers, domains, extents)
         return extents
 
     def label_codes(self, rows: range | Ints, category: int) -> Ints:

@@ -58,8 +58,8 @@ class GpuBackend:
     def on_table(self, table: Table) -> CpuBackend:
         return self.cpu.on_table(table)
 
-    def extents(self, rows: RowSets, domains: Records) -> Records:
-        return self.cpu.extents(rows, domains)
+    def extents(self, rows: RowSets, domains: Records, target: int | None = None) -> Records:
+        return self.cpu.extents(rows, domains, target)
 
     def label_codes(self, rows: range | Ints, category: int) -> Ints:
         return self.cpu.label_codes(rows, category)

@@ -5,10 +5,12 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from srgrad_engine.compiler.outputs import joined
 from srgrad_engine.errors import InvalidExpression, TooLarge, quoted
 from srgrad_engine.operators.terms import Term, op
 from srgrad_engine.parsing.macros import NAN
 from srgrad_engine.parsing.programs.arguments import THETAS, arguments_for
+from srgrad_engine.parsing.programs.outputs import assigned_outputs, wanted_outputs
 from srgrad_engine.parsing.programs.statements import Reader
 from srgrad_engine.parsing.programs.syntax import Syntax
 from srgrad_engine.parsing.programs.trace import Trace
@@ -26,7 +28,8 @@ def read_program(source: Source, vocabulary: Vocabulary, statistics: Statistics)
     trace.typed = any(isinstance(node, ast.Return | ast.Import | ast.ImportFrom) for node in syntax.body)
     reader = Reader(syntax, trace)
     with placing_faults(reader):
-        result = result_of(trace, _result(reader, syntax.body))
+        outputs = wanted_outputs(vocabulary, _result(reader, syntax.body))
+        result = joined(vocabulary.schema, [result_of(trace, output) for output in outputs])
         trace.require_one_name()
     return result
 
@@ -66,6 +69,8 @@ def _result(reader: Reader, body: list[ast.stmt]) -> Value:
     target = _assigned_name(last)
     if isinstance(last, ast.Expr) and ends_in_a_value:
         value = reader.value(last.value, scope)
+    elif (outputs := assigned_outputs(reader, scope)) is not None:
+        value = outputs
     elif main := _main_function(reader, body, target is not None):
         value = scope.get(main.name)
     elif target:

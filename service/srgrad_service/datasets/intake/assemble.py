@@ -38,6 +38,7 @@ class Assembled(NamedTuple):
     ignored: list[str]
     file: Path
     label_counts: tuple[int, ...]
+    gaps: bool
     warnings: list[DatasetWarning]
 
 
@@ -60,7 +61,14 @@ def assemble(sheet: Sheet, roles: Roles, folder: Path, settings: Settings) -> As
         _transpose(blocks, lengths, schema, kept, labels, folder / "columns.npy")
     rows, counts = sum(lengths), tuple(len(found) for found, _ in labels.values())
     return Assembled(
-        kept, rows, checker.seen - rows, ignored, folder / "columns.npy", counts, list(sheet.warnings)
+        kept,
+        rows,
+        checker.seen - rows,
+        ignored,
+        folder / "columns.npy",
+        counts,
+        checker.gaps,
+        list(sheet.warnings),
     )
 
 
@@ -77,7 +85,10 @@ def _with_counted_index(sheet: Sheet) -> Sheet:
 
 
 class _Checker:
-    """Turns batches into numbers. `others` are the columns without a role that have held only numbers."""
+    """Turns batches into numbers. `others` are the columns without a role that have held only numbers.
+
+    There are `gaps` once a cell of one of several targets has been empty.
+    """
 
     def __init__(self, sheet: Sheet, schema: Schema, drop: bool) -> None:
         self._schema, self._notation, self._drop = schema, sheet.notation, drop
@@ -86,7 +97,7 @@ class _Checker:
         self._unnamed = [place for place, name in enumerate(sheet.names) if not name and place > first_named]
         self._used = schema.names[: len(schema.names) - len(schema.others)]
         self._kept, self._weighs = 0, schema.weights is None
-        self.others, self.seen = set(schema.others), 0
+        self.others, self.seen, self.gaps = set(schema.others), 0, False
         self.coders = {name: Coder(name, sheet.padded) for name in schema.categories}
 
     def block(self, batch: Sequence[Cells]) -> Floats:
@@ -100,16 +111,19 @@ class _Checker:
             elif name in self.others or name not in self._schema.others:
                 self._fill(values, name, batch[self._places[name]])
         used = block[: len(self._used)]
-        keep = ~np.isnan(used).any(axis=0)
+        missing, unobserved = np.isnan(used), self._unobserved(used)
+        missing &= ~unobserved
+        keep = ~missing.any(axis=0)
+        # One NaN for all, since the id is a hash of the bits.
+        used[unobserved] = np.nan
+        self.gaps |= bool((unobserved & keep).any())
         if not self._drop:
-            self._refuse(
-                np.isnan(used), used, "the cell is missing; fill it, or set missing=drop to drop such rows"
-            )
+            self._refuse(missing, used, "the cell is missing; fill it, or set missing=drop to drop such rows")
         self._refuse(np.isinf(used), used, "{} is not a finite number")
         roles = np.array(self._used, object)[:, None]
         self._refuse((roles == self._schema.weights) & (used < 0) & keep, used, "the weight {} is negative")
         self._refuse(
-            (roles == self._schema.sigma) & (used <= 0) & keep,
+            np.isin(roles, list(filter(None, self._schema.sigmas.values()))) & (used <= 0) & keep,
             used,
             "sigma must be positive, not {}; a column that holds no standard deviations goes in `features`",
         )
@@ -123,6 +137,14 @@ class _Checker:
             self._weighs |= bool(block[self._schema.columns[self._schema.weights]].any())
         self.seen, self._kept = self.seen + used.shape[1], self._kept + block.shape[1]
         return block
+
+    def _unobserved(self, used: Floats) -> Flags:
+        """The empty cells of several targets, and those of their sigmas."""
+        schema, cells = self._schema, np.zeros(used.shape, np.bool_)
+        for target, sigma in schema.sigmas.items() if schema.further else ():
+            for name in filter(None, (target, sigma)):
+                cells[schema.columns[name]] = np.isnan(used[schema.columns[target]])
+        return cells
 
     def _fill(self, values: Floats, name: str, cells: Cells) -> None:
         try:

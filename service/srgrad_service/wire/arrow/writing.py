@@ -12,7 +12,7 @@ import pyarrow as pa
 from srgrad_engine.arrays import Ints, Ragged, offsets_of
 from srgrad_service.wire.arrow import FIELDS
 from srgrad_service.wire.decoding import encode
-from srgrad_service.wire.results import Coded, Column, Matrices, Results, Sparse
+from srgrad_service.wire.results import ByTarget, Coded, Column, Matrices, Results, Sparse
 
 _SCALARS = {float: pa.float64(), int: pa.int64(), str: pa.string()}
 _END = b"\xff\xff\xff\xff\0\0\0\0"
@@ -20,7 +20,7 @@ _END = b"\xff\xff\xff\xff\0\0\0\0"
 
 @cache
 def _type_of(annotation: Any) -> Any:
-    """The Arrow type for an annotation. A choice of objects has the fields of them all."""
+    """The Arrow type for an annotation. A choice of objects has all their fields, and any other its first."""
     origin, arguments = (
         get_origin(annotation),
         [kind for kind in get_args(annotation) if kind is not NoneType],
@@ -50,14 +50,17 @@ def _lists(offsets: Ints, values: Any) -> Any:
 def _array(column: "Column | None", kind: Any, count: int) -> Any:
     """One column of so many items as an Arrow array. A column that is absent is all null."""
     match column:
-        case np.ndarray() if column.ndim == 2:
-            return _lists(np.arange(count + 1) * column.shape[1], _numbers(column.ravel()))
+        case np.ndarray() if column.ndim > 1:
+            entries = column.reshape(count * column.shape[1], *column.shape[2:])
+            return _lists(np.arange(count + 1) * column.shape[1], _array(entries, None, len(entries)))
         case np.ndarray():
             return _numbers(column)
         case Ragged(values, offsets):
             return _lists(offsets, _numbers(values))
         case Matrices(values, rows, columns):
             return _lists(offsets_of(rows), _lists(offsets_of(columns.repeat(rows)), _numbers(values)))
+        case ByTarget(entries, _):
+            return _array(entries, kind, count)
         case Coded(codes, values):
             return pa.array(values, kind).take(pa.array(codes.astype(np.int32)))
         case Sparse(values) if values:
