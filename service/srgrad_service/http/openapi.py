@@ -30,6 +30,8 @@ _NAMES = {
     "group": "Label",
     "groups": "Label",
     "columns": "Cell",
+    "target": "Target",
+    "sigma": "Sigma",
     "EvaluateResults": "EvaluateResult",
     "FitResults": "FitResult",
     "PredictResults": "PredictResult",
@@ -64,6 +66,9 @@ class _Tidier:
         if not given:
             return tidy
         shapes = [self(shape) for shape in given if shape != _NULL]
+        if self._reply and len(shapes) == 2 and all(shape.get("type") == "array" for shape in shapes):
+            # A row holds one value, or a list of them by target. Generators take this form for any value.
+            return tidy | {"type": "array", "items": {"if": shapes[0]["items"], "else": shapes[1]["items"]}}
         only = shapes[0] if len(shapes) == 1 else self._choice(shapes)
         if _NULL not in given:
             return only | tidy
