@@ -129,6 +129,12 @@ def _listed(name: str, column: Any) -> list[Any]:
         listed = [values[begin:end].reshape(height, -1 if height else 0) for (begin, end), height in spans]
     elif name == "report":
         listed += _objects(len(column), dict(zip(column.type.names, column.flatten(), strict=True)))
+    elif name == "cause":
+        # Only a system's has a time.
+        listed = column.to_pylist()
+        for cause in filter(None, listed):
+            if cause["time"] is None:
+                del cause["time"]
     else:
         return list(column.to_pylist())
     for item in np.flatnonzero(column.is_null()).tolist() if column.null_count else ():

@@ -30,6 +30,8 @@ class RowOptions(Notation, total=False):
 
     rows: RowChoice
     target: str
+    series: str
+    accuracy: float
     timeout: float
 
 

@@ -9,7 +9,7 @@ from srgrad._results import Fit, Origin
 
 _NOTATION = frozenset(Notation.__annotations__)
 _ROWS = frozenset(("rows", "validation_rows"))
-_OF_A_LOSS = _NOTATION | {"loss", "rows", "target"}
+_OF_A_LOSS = _NOTATION | {"loss", "rows", "target", "series", "accuracy"}
 _OF_A_FIT = _OF_A_LOSS | _ROWS | {"bounds", "fixed", "priors"}
 _TAKEN = {
     "trees": _NOTATION,

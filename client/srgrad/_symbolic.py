@@ -105,6 +105,8 @@ def _functions() -> dict[str, Callable[..., Any]]:
 def to_sympy(text: str, renamed: Mapping[str, str]) -> Any:
     import sympy
 
+    if re.search(r"(^|; )(d\S+/d\S+|next\(\S+\)) = ", re.sub(r"`[^`]*`", "_", text)):
+        raise error_for("invalid_request", "a system is no SymPy expression; use its formula as text")
     leaves: list[Any] = []
     # The values that the text names because it uses them twice, or because they are targets.
     shared: dict[Any, Any] = {}

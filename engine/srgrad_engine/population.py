@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from srgrad_engine.arrays import Flags, Ints, Ragged, Tape, offsets_of
+from srgrad_engine.compiler.systems import is_system
 from srgrad_engine.compiler.tree import NODE_BYTES, POSTFIX, SPREAD, Tree, flat_tapes
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.losses.loss import Head
@@ -63,6 +64,12 @@ class Population:
     def labelled(self) -> bool:
         """Whether any tree has parameters for each label."""
         return any(map(SPREAD, self._distinct_trees))
+
+    @property
+    def systems(self) -> Flags:
+        """For each item, whether it is a system of differential equations or a recurrence."""
+        flags = np.fromiter(map(is_system, self._distinct_trees), np.bool_)
+        return flags.repeat(self.trees.copies) if isinstance(self.trees, Repeated) else flags
 
     def without_copies(self) -> tuple["Population", int]:
         """The first item of each run of a repeated tree, and the length of the runs."""

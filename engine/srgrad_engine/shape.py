@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-import numpy as np
-
-from srgrad_engine.compiler.tree import Tree
+from srgrad_engine.compiler.systems import is_system
+from srgrad_engine.compiler.tree import NOTHING, Tree
 from srgrad_engine.operators.table import BY_CODE, PRIMITIVES, Composite, Primitive
 from srgrad_engine.operators.terms import CONST, PARAM, VAR, Term, as_term, leaf
 from srgrad_engine.parsing.sharing import terms_of, written
@@ -73,8 +72,9 @@ class Shape:
 
 @lru_cache(2)
 def shape_of(postfix: bytes) -> Shape:
-    """The shape of a tree. It is shared, so nothing may be included in it."""
-    return Shape(terms_of(np.frombuffer(postfix).reshape(-1, 2)))
+    """The shape of a tree. It is shared, so nothing may be included in it. A system's is a constant's."""
+    tree = Tree(postfix, 0, 0)
+    return Shape(terms_of((NOTHING if is_system(tree) else tree).tape))
 
 
 def tree_of(term: Term, model: Tree) -> Tree:

@@ -7,17 +7,22 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 from srgrad_engine.arrays import Ragged
+from srgrad_engine.backends.dynamics import Integration
+from srgrad_engine.compiler.systems import is_system
 from srgrad_engine.compiler.tree import DERIVATIVE_COST, MOST_COST_WITH_DERIVATIVES, PARAMETERS, Tree
 from srgrad_engine.data.choices import RowChoice, RowRequest, choose, for_targets, rows_left
 from srgrad_engine.data.spread import DENSE_ENTRIES, Spread
 from srgrad_engine.errors import InvalidRequest, InvalidTheta, Refusal, TooLarge
 from srgrad_engine.limits import OPEN, Box, Entries, ForEach, Prior, box_of
 from srgrad_engine.losses.loss import Loss
+from srgrad_engine.operators.table import DIFF
 from srgrad_engine.theta import Layout
 
 # Of models with parameters for each label: the entries of all a request's thetas, the floats that one item's
 # cells may hold, and the entries outside the largest category, whose matrix is dense.
 _MOST_ENTRIES, _MOST_WORDS, _WIDEST_BORDER = 10_000_000, 1 << 26, 2000
+# The numbers that a system's outputs, derivatives and columns may hold.
+_MOST_INTEGRATED = 1 << 23
 
 
 class Scope(NamedTuple):
@@ -51,6 +56,7 @@ class Items(NamedTuple):
     most_parameters: int
     label_counts: Sequence[int] = ()
     outputs: int = 1
+    integration: Integration = Integration()
 
 
 class Split(NamedTuple):
@@ -66,12 +72,15 @@ class Batch:
 
     The other mappings are by position among the sound items, and hold only those that have such a thing:
     a split other than the shared one, bounds, or entries of theta whose start was not given.
-    `cells` is the most combinations of labels that the items meet, all told.
+    `cells` is the most combinations of labels that the items meet, all told. `systems` counts the items that
+    are, and `integration` is theirs.
     """
 
     split: Split
     thetas: Ragged = field(init=False)
     cells: int = 0
+    systems: int = 0
+    integration: Integration | None = None
     has_priors: bool = False
     places: list[int] = field(default_factory=list)
     trees: list[Tree] = field(default_factory=list)
@@ -100,6 +109,11 @@ def validate(
     if scale and items.outputs > 1:
         raise InvalidRequest("scale is for one target; choose it with `target`")
     batch = Batch(_split(items.shared, items))
+    if places := [at for at, tree in enumerate(items.trees) if type(tree) is Tree and is_system(tree)]:
+        trees, batch.systems, batch.integration = list(items.trees), len(places), items.integration
+        for place in places:
+            trees[place] = _unfit_for_a_system(items, place, loss, scale) or trees[place]
+        items = items._replace(trees=trees)
     shared = items.shared
     own = items.own
     least, trailing = (loss.parameters, loss.head.trailing) if loss else (0, 0)
@@ -144,6 +158,21 @@ def validate(
         thetas.append(cast("Sequence[float]", theta))
     batch.thetas = Ragged.of(thetas)
     return batch
+
+
+def _unfit_for_a_system(items: Items, place: int, loss: Loss | None, scale: bool) -> Refusal | None:
+    """Why the item at this place, which is a system, cannot be run."""
+    rows, parameters = items.rows * items.outputs, cast(Tree, items.trees[place]).parameters
+    if scale or items.shared.scaled_by or items.own.get(place, items.shared).scaled_by:
+        return InvalidRequest("a system takes no scale; give its output a factor and an offset")
+    if loss and DIFF in loss.head.tape[:, 0]:
+        return InvalidRequest(f"the {loss.name} loss takes a derivative by a feature, which a system has not")
+    if rows * (parameters + 4) > _MOST_INTEGRATED:
+        return TooLarge(
+            f"with {parameters} parameters, a system may have {_MOST_INTEGRATED // (parameters + 4):,}"
+            f" cells of targets; this dataset has {rows:,}"
+        )
+    return None
 
 
 def _complete(items: Items) -> Ragged | None:

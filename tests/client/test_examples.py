@@ -16,7 +16,7 @@ from srgrad_service.settings import Settings
 from tests.processes import BIN
 
 ROOT = Path(__file__).parents[2]
-PAGES = "quick-start", "client", "groups", "programs", "uncertainty", "targets"
+PAGES = "quick-start", "client", "groups", "programs", "uncertainty", "targets", "dynamics"
 
 
 def output(*command, cwd=ROOT):

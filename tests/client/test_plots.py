@@ -90,3 +90,25 @@ def test_a_fit_that_was_cut_short_is_drawn_without_bands(drawn):
     x = np.linspace(0, 4, 30)
     axes = drawn({"x": x, "y": np.exp(-x)}, "exp(-t0*x)", "--theta", "3", "--max-iterations", "0")[0]
     assert (len(axes.collections), curve(axes)[1][-1]) == (0, pytest.approx(np.exp(-12)))
+
+
+def test_each_target_of_a_system_has_a_panel(drawn, tmp_path):
+    time = np.linspace(0, 5, 30)
+    noise = RNG(0).normal(0, 0.01, (2, 30))
+    columns = {
+        "time": time,
+        "u": np.exp(-time) + noise[0],
+        "v": np.where(time < 1, np.nan, 1 - np.exp(-time) + noise[1]),
+    }
+    (tmp_path / "system.txt").write_text("du/dt = -k*u\ndv/dt = k*u\nu(0) = 1\nv(0) = 0\n")
+    first, _, second, _ = drawn(columns, "system.txt", "--target", "u,v", "--parameters", "k")
+    assert curve(first)[1] == pytest.approx(np.exp(-curve(first)[0]), abs=0.01)
+    assert curve(second)[1] == pytest.approx(1 - np.exp(-curve(second)[0]), abs=0.01)
+
+
+@pytest.mark.parametrize("by", [[], ["--by", "well"]])
+def test_a_recurrence_is_drawn_at_its_steps(drawn, by):
+    steps = np.tile(np.arange(10.0), 2)
+    columns = {"well": np.repeat([1, 2], 10), "n": steps, "p": 3 * 0.8**steps + RNG(0).normal(0, 0.01, 20)}
+    grid, values = curve(drawn(columns, "next(p) = t0*p", "--features", "n", *by)[0])
+    assert values == pytest.approx(3 * 0.8**grid, abs=0.03)

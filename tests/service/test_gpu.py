@@ -140,3 +140,16 @@ worker._opening.acquire()
 worker._open()
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize(
+    ("model", "device"),
+    [("y = t0*exp(-t1*x0); z = t2*x0", "gpu"), ("dy/dt = -t1*y; y(0) = t0; z = t2*x0", "cpu")],
+)
+def test_several_targets_run_on_it_and_systems_do_not(served, model, device):
+    data = Client(served.url).register(
+        {"x0": X, "y": Y, "z": np.where(X < 1, np.nan, Y + X)}, target=["y", "z"]
+    )
+    found, expected = data.fit(model, [1, 1, 1], device="gpu"), data.fit(model, [1, 1, 1])
+    assert found.device == device
+    np.testing.assert_allclose(found.theta, expected.theta, rtol=1e-7)

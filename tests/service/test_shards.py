@@ -229,3 +229,14 @@ def test_columns_reach_workers_through_s3(tmp_path, whole):
             assert {stored.key for stored in bucket.objects.all()} == {
                 f"lab/{shard}.npy" for shard in data.shards
             }
+
+
+def test_several_targets_and_systems_on_dask(cluster, client):
+    frame = FRAME.assign(z=np.where(X < 1, np.nan, X**2 + RNG.normal(0, 0.1, len(X))))
+    roles = {"target": ["y", "z"], "weights": "w"}
+    parts = (cluster.client.register(frame[start:stop], **roles).id for start, stop in CUTS)
+    sharded, whole = cluster.client.join(parts), client.register(frame, **roles)
+    for model in ("y = t0*x0; z = t1*x0^2", "dy/dt = t0; dz/dt = t1*y; y(0) = 0; z(0) = 0"):
+        ours, theirs = (data.fit(model, [1, 1], report=True) for data in (sharded, whole))
+        np.testing.assert_allclose(ours.theta, theirs.theta, rtol=1e-7)
+        np.testing.assert_allclose(ours.report.intervals, theirs.report.intervals, rtol=1e-7)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from srgrad_engine.api.work import Work, total_rows, work_of, written_sizes
+from srgrad_engine.api.work import Work, backend_for, total_rows, work_of, written_sizes
 from srgrad_engine.arrays import Flags, Floats, Ragged
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
@@ -58,13 +59,18 @@ def _predicted(backend: Backend, population: Population, targets: bool, explaine
     )
 
 
-def predictions(items: Items, targets: bool, explained: bool) -> Work[Predicted]:
+def predictions(items: Items, targets: bool, explained: bool, new: Table | None = None) -> Work[Predicted]:
+    """Predict on the back end's rows, or on a `new` table, whose rows the items then count."""
+
     def answer(backend: Backend, wave: Wave) -> tuple[Wave, Predicted]:
         return wave, _predicted(backend, wave.population, targets, explained)
 
     batch = validate(items, None)
     passes = cost.EXPLAINING_PASSES if explained else cost.VALUE_PASSES
-    return work_of(batch, None, passes, total_rows(batch) * (1 + 3 * targets), answer)
+    work = work_of(batch, None, passes, total_rows(batch) * (1 + 3 * targets), answer)
+    if new is None:
+        return work
+    return replace(work, run=lambda backend: work.run(backend_for(backend, batch, None).on_table(new)))
 
 
 class Banded(NamedTuple):
@@ -146,6 +152,8 @@ def derivatives(items: Items, loss: Loss, asked: Mapping[str, Any]) -> Work[dict
         raise batch.refusals.pop(0)
     if not asked:
         raise InvalidRequest(f"ask for at least one of {', '.join(DERIVATIVES)}")
+    if batch.systems and (beyond := sorted(asked.keys() & {"hessian", "hvp", "inputs"})):
+        raise InvalidRequest(f"{beyond[0]}: a system has only first derivatives, and only by theta")
     lengths = {
         PARAMETERS: len(batch.thetas[0]),
         ROWS: len(batch.split.rows),

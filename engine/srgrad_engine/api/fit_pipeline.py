@@ -20,9 +20,9 @@ from srgrad_engine.fitting.finishing import finished
 from srgrad_engine.fitting.plan import Plan, method_for
 from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.fitting.results import Fitted
+from srgrad_engine.fitting.rough import solve_roughly_first
 from srgrad_engine.fitting.rounding import without_gains_by_rounding
 from srgrad_engine.fitting.scale import best_scaled
-from srgrad_engine.fitting.solve import solve
 from srgrad_engine.fitting.starting import from_least_squares
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.optimizers import protocol
@@ -30,8 +30,8 @@ from srgrad_engine.optimizers.roles import NONLINEAR
 from srgrad_engine.optimizers.states import Settings
 from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
-from srgrad_engine.search.groups import search_each
-from srgrad_engine.search.labelled import search_labelled
+from srgrad_engine.search.labelled import search_groups, search_labelled
+from srgrad_engine.search.observed import from_first_values
 from srgrad_engine.search.rounds import MOST_ROUNDS, PASSES_A_ROUND, SAMPLED_ROWS, USUAL_ROUNDS
 from srgrad_engine.signals.patterns import NO_PATTERN, patterns
 from srgrad_engine.uncertainty.report import Reports, Uncertainty, report
@@ -193,19 +193,21 @@ def _search_or_descend(
     if guessed.any():
         unstarted = np.unique(problem.thetas.owners[guessed])
         rounds[unstarted], problem.restarts[unstarted] = options.rounds_for(True), options.restarts_for(True)
-        problem = from_least_squares(problem, unstarted, plan)
+        problem = from_least_squares(from_first_values(problem, guessed), unstarted, plan)
     if rounds.any():
         rounds *= np.bincount(problem.thetas.owners, problem.roles == NONLINEAR, problem.count) > 0
     if not searching and options.restarts is None and guessed.any():
         problem.restarts[unstarted[rounds[unstarted] > 0]] = _RESTARTS_OF_A_GUESS
     if not searching or not rounds.any():
-        return local or solve(problem, plan)
+        return local or solve_roughly_first(problem, plan)
     if problem.alike and not problem.population.labelled:
         every = options.search == "global"
-        return search_each(problem, guessed[: len(problem.thetas[0])], plan._replace(rounds=rounds[0]), every)
+        return search_groups(
+            problem, guessed[: len(problem.thetas[0])], plan._replace(rounds=rounds[0]), every
+        )
     fitted = local or Fitted.unmeasured(problem.thetas)
     if not local and len(plain := np.flatnonzero(rounds == 0)):
-        fitted.put(plain, solve(problem.take(plain), plan))
+        fitted.put(plain, solve_roughly_first(problem.take(plain), plan))
     for item in np.flatnonzero(rounds)[:, None]:
         if local and stop.remaining < 0:
             fitted.stops[item[fitted.stops[item] != protocol.UNMEASURED]] = protocol.DEADLINE

@@ -100,12 +100,13 @@ def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping
         raise InvalidTheta("with parameters for each label, a start in thetas has an entry for each of those")
 
     def run(backend: Backend) -> Iterator[tuple[Sequence[int], GroupFits]]:
-        backend = backend_for(backend, bool(tree.spread), loss)
+        backend = backend_for(backend, batch, loss)
         yield [0], _fit_groups(backend, batch, loss, options, grouping, starts)
 
     (passes, numbers), rows = options.size(batch), len(batch.split.rows)
     numbers = count * (numbers + 4 + (grouping.standard_errors - 1) * len(batch.thetas[0]))
     seconds = cost.running_seconds([tree], rows, loss.head, passes) + cost.cell_seconds(count, rows, passes)
+    seconds += cost.integrating_seconds(count, rows, passes) if batch.systems else 0
     memory = cost.peak_bytes(0, rows, numbers, 0) + options.scanning_bytes(batch)
     return Work(seconds + cost.handling_seconds(0, numbers), memory, numbers, rows, {}, run)
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
+from srgrad_engine.backends.dynamics import DynamicsBackend
 from srgrad_engine.backends.labelled import LabelledBackend
 from srgrad_engine.backends.variances import VariancesBackend
 from srgrad_engine.data.choices import listed_count
@@ -35,9 +36,11 @@ class Work(Generic[Result]):
     """Gives, a wave at a time, the places of some items, in order, and their results as columns."""
 
 
-def backend_for(backend: Backend, labelled: bool, loss: Loss | None) -> Backend:
-    """Wrap a back end as far as parameters for each label, or a variance for each target, need it."""
-    backend = LabelledBackend(backend) if labelled else backend
+def backend_for(backend: Backend, batch: Batch, loss: Loss | None) -> Backend:
+    """Wrap a back end as far as systems, parameters for each label, or a variance for each target need it."""
+    if batch.integration and not isinstance(backend, DynamicsBackend):
+        backend = DynamicsBackend.around(backend, batch.integration)
+    backend = LabelledBackend(backend) if batch.cells else backend
     return VariancesBackend(backend, loss) if loss and loss.formula.variances else backend
 
 
@@ -45,7 +48,7 @@ def each_wave(
     backend: Backend, batch: Batch, loss: Loss | None, matrices: bool
 ) -> Iterator[tuple[Backend, Wave]]:
     """The batch's waves, each with the back end that can run it."""
-    backend = backend_for(backend, bool(batch.cells), loss)
+    backend = backend_for(backend, batch, loss)
     return zip(repeat(backend), waves(backend, batch, loss, matrices))
 
 
@@ -81,6 +84,8 @@ def work_of(
     rows = counts * len(batch.trees) if isinstance(counts, int) else sum(counts)
     if batch.cells:
         seconds += cost.cell_seconds(batch.cells, rows, passes)
+    if batch.systems:
+        seconds += cost.integrating_seconds(batch.systems, rows, passes)
     longest = counts if isinstance(counts, int) else max(counts)
     if matrices:
         sizes = written_sizes(batch)
@@ -88,6 +93,7 @@ def work_of(
         seconds += passes * cost.matrix_seconds(entries, max(sizes, default=0), longest)
         words += sum(map(cost.fit_words, sizes))
     memory = cost.peak_bytes(at_once, longest if batch.cells else 0, numbers, words)
+    memory += cost.integrating_bytes(longest, max(written_sizes(batch), default=0)) if batch.systems else 0
     return Work(seconds + cost.handling_seconds(listed, numbers), memory, numbers, rows, batch.refusals, run)
 
 

@@ -15,6 +15,7 @@ _SECONDS_A_NODE = 2e-7
 _SECONDS_AN_ITEM = 2e-6
 _SECONDS_A_LISTED_ROW = 5e-8
 _SECONDS_A_CELL = 1e-6
+_SECONDS_TO_INTEGRATE, _SECONDS_A_TRAJECTORY = 4e-3, 1e-4
 _SECONDS_A_NUMBER = 1e-7
 _SECONDS_TO_READ_AN_ITEM, _SECONDS_TO_READ_A_BYTE = 5e-6, 3e-8
 _SECONDS_A_PROGRAM, _SECONDS_A_PROGRAMS_CHARACTER, _SECONDS_A_SUMMARISED_ROW = 4e-3, 3e-6, 1e-8
@@ -57,6 +58,16 @@ def running_seconds(trees: Sequence[Tree], rows: int | Sequence[int], head: Head
 def cell_seconds(cells: int, rows: int, passes: float) -> float:
     """The time to sort rows by their labels, and to take each run of them apart in so many passes."""
     return rows * _SECONDS_A_LISTED_ROW + cells * passes * _SECONDS_A_CELL
+
+
+def integrating_seconds(systems: int, rows: int, passes: float) -> float:
+    """The time to integrate systems. Their steps are not known beforehand, so it is never short."""
+    return _SECONDS_TO_INTEGRATE + passes * (systems * _SECONDS_A_TRAJECTORY + rows * _SECONDS_A_LISTED_ROW)
+
+
+def integrating_bytes(rows: int, parameters: int) -> int:
+    """The memory for a system's timeline, and for its outputs and derivatives on so many rows."""
+    return int(8 * rows * (20 + 4 * parameters))
 
 
 def matrix_seconds(entries: int, parameters: int, rows: int) -> float:

@@ -36,6 +36,8 @@ class LabelledBackend(Wrapping):
         plain = query._replace(by_cell=False)
         if not population.labelled:
             return self.inner.reduce(population, plain)
+        if not population.row_counts.any():
+            return Ragged.zeros(query.lengths(population, query.widths(population, self.schema)))
         kinds = alike_items(population)
         parts = [population.take(items) if len(kinds) > 1 else population for items in kinds]
         found = [

@@ -5,13 +5,14 @@ import numpy as np
 from srgrad_engine.arrays import Ints, Tape
 from srgrad_engine.compiler.graph import ADD, MUL, bits_of, mix
 from srgrad_engine.native.jit import inner
-from srgrad_engine.operators.table import REFERENCE
+from srgrad_engine.operators.table import CODES, REFERENCE
 from srgrad_engine.operators.templates import ARITY
 from srgrad_engine.operators.terms import CONST, VAR
 
-# A subtree ranks as its first leaf in the order t0, t1, ..., x0, x1, ..., constants. That is how people
-# write formulas; the hash only breaks ties.
+# A subtree ranks as its first leaf in the order t0, t1, ..., x0, x1, ..., states, constants. That is how
+# people write formulas; the hash only breaks ties.
 _VARIABLE_RANK = 1 << 32
+_STATE, _STATE_RANK = CODES["state"], 1 << 36
 _CONSTANT_RANK = 1 << 40
 
 
@@ -32,6 +33,8 @@ def _ordered_operands(tape: Tape) -> Ints:
         for place in range(ARITY[code]):
             operands[node, place] = stack[top + place]
             rank[node] = min(rank[node], rank[stack[top + place]])
+        if code == _STATE:
+            rank[node] = _STATE_RANK + int(tape[node - 1, 1])
         if code in (ADD, MUL):
             a, b = operands[node, 0], operands[node, 1]
             if rank[b] < rank[a] or (rank[b] == rank[a] and digest[b] < digest[a]):

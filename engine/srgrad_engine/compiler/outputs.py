@@ -23,6 +23,17 @@ def joined(schema: Schema, outputs: Sequence[Term]) -> Term:
     return term
 
 
+def parted(term: Term, features: int) -> list[Term]:
+    """The outputs that a term joins, on a dataset with so many features."""
+    outputs = []
+    while term.head == "where" and any(
+        operand.head == VAR and operand.payload == features for operand in term.operands[0].operands
+    ):
+        _, output, term = term.operands
+        outputs.append(output)
+    return [*outputs, term]
+
+
 def reading(tape: Tape, column: int) -> Flags:
     """For each node, whether it is this column."""
     found: Flags = (tape[:, 0] == VAR) & (tape[:, 1] == column)

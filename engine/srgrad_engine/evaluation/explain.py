@@ -9,7 +9,9 @@ import numpy as np
 from srgrad_engine.arrays import Floats, Ragged, Tape
 from srgrad_engine.backends.base import STORE, SUM, Backend, Query
 from srgrad_engine.backends.cells import cells_and_entries
+from srgrad_engine.backends.dynamics import dynamics_in
 from srgrad_engine.compiler.pipeline import BY_THETA, EVERY_NODE, VALUE_ONLY
+from srgrad_engine.compiler.systems import is_system
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.evaluation.predict import by_row, stretches
@@ -26,11 +28,15 @@ Fault: TypeAlias = Literal["value", "derivative", "loss"]
 
 
 class Cause(NamedTuple):
-    """Where a result stops being finite. There is no `row` if every row is finite and their sum is not."""
+    """Where a result stops being finite. There is no `row` if every row is finite and their sum is not.
+
+    A system that could not be integrated has the `time` that it reached.
+    """
 
     row: int | None
     subtree: Tape
     of: Fault
+    time: float | None = None
 
 
 def explain(backend: Backend, population: Population, item: int, head: Head, gradient: bool) -> Cause:
@@ -47,10 +53,21 @@ def explain(backend: Backend, population: Population, item: int, head: Head, gra
             on_the_row = one.on_each(0, RowSets.of([range(row, row + 1)]))
             if tree.spread:
                 theta = theta[cells_and_entries(backend, on_the_row, 0, len(theta))[1][0]]
-            nodes = _RowNodes(backend, tree._replace(spread=None), theta, row)
-            fault = nodes.bad_value() or nodes.bad_derivative() or (tree.tape, "loss")
-            return Cause(row % (backend.rows // backend.schema.outputs), *fault)
+            plain, number = tree._replace(spread=None), row % (backend.rows // backend.schema.outputs)
+            if is_system(tree):
+                there = Population([plain], Ragged.of([theta]), on_the_row.rows, on_the_row.row_set)
+                return Cause(number, tree.tape, *_of_a_system(backend, there))
+            nodes = _RowNodes(backend, plain, theta, row)
+            return Cause(number, *(nodes.bad_value() or nodes.bad_derivative() or (tree.tape, "loss")))
     return Cause(None, tree.tape, "loss")
+
+
+def _of_a_system(backend: Backend, one: Population) -> tuple[Fault, float | None]:
+    """What is not finite on a system's one row, and any time at which its integration failed."""
+    found = dynamics_in(backend).trajectories(one, True)
+    finite, reached = np.isfinite(found.outputs[:, 0]), float(found.reached[0])
+    fault: Fault = "loss" if finite.all() else "derivative" if finite[0] else "value"
+    return fault, None if np.isnan(reached) else reached
 
 
 class _RowNodes:

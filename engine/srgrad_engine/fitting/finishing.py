@@ -26,6 +26,7 @@ def finished(problem: FitProblem, fitted: Fitted, plan: Plan) -> Fitted:
     across_kinks(problem, fitted, plan)
     population = problem.population
     ended = np.isin(fitted.stops, (protocol.CONVERGED, protocol.NO_PROGRESS)) & np.isfinite(fitted.losses)
+    ended &= ~population.systems
     stepped, stuck = ended & population.has(STEPPED), ended & (fitted.stops == protocol.NO_PROGRESS)
     if stuck.any():
         stuck &= population.has(EDGED) | EDGED[problem.loss.head.tape[:, 0].astype(np.int64)].any()

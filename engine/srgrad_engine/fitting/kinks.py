@@ -35,6 +35,8 @@ def across_kinks(problem: FitProblem, fitted: Fitted, plan: Plan) -> None:
     """Go on by L-BFGS with the fits that Levenberg-Marquardt has left on a kink, where its model fails."""
     stuck = (fitted.stops == protocol.NO_PROGRESS) & np.isfinite(fitted.losses)
     if plan.method == protocol.LM and plan.automatic and stuck.any():
+        # Integration smooths the kinks of a system's rates.
+        stuck &= ~problem.population.systems
         items = np.flatnonzero(stuck & problem.population.has(KINKED) & ~fitted.warn_of(protocol.DIVERGING))
         if len(items):
             kinked = problem.take(items, fitted.thetas.take(items)).under(problem.loss.with_kinks)

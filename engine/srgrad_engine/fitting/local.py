@@ -7,6 +7,7 @@ import numpy as np
 from srgrad_engine.arrays import Ints, Ragged
 from srgrad_engine.backends.base import GRAM, QR, SUM, Query
 from srgrad_engine.backends.cells import Blocks, alike_items
+from srgrad_engine.backends.dynamics import dynamics_in
 from srgrad_engine.compiler.pipeline import BY_THETA, VALUE_ONLY
 from srgrad_engine.errors import DeadlineExceeded
 from srgrad_engine.fitting.plan import Plan
@@ -17,6 +18,9 @@ from srgrad_engine.losses.loss import Loss
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.optimizers.roles import HELD, LINEAR
 from srgrad_engine.optimizers.states import FitStates
+
+# An integration's error changes little between nearby thetas: by about this share of its tolerance.
+_SMOOTHNESS = 0.03
 
 
 def _queries(method: int, loss: Loss, sampled: bool, labelled: bool) -> dict[int, Query]:
@@ -62,6 +66,8 @@ def fit(problem: FitProblem, plan: Plan) -> Fitted:
     states["rows"], states["weight"] = rows, problem.total_weights
     states["stop_at"] = stop.moment[0]
     states["restarts"], states["rank"] = problem.restarts, problem.ranks
+    if (systems := problem.population.systems).any():
+        states["inexactness"] = systems * _SMOOTHNESS * dynamics_in(problem.backend).integration.accuracy
     if sparsities and loss.root:
         states["reweighted"] = protocol.has_many_labels(states["size"], states["system"]["blocks"])
     with suppress(DeadlineExceeded):

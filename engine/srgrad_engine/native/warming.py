@@ -20,7 +20,15 @@ from srgrad_engine.native.jit import Native, processor
 # Between them, these import every kernel that the CPU needs.
 _MODULES = "api", "backends.cpu.backend", "parsing.parse"
 # These take the longest, so they are begun first.
-_LONG = "advance_lm", "advance_lbfgs", "compile_programs", "descend_side_by_side", "run_rows", "interpret"
+_LONG = (
+    "advance_lm",
+    "advance_lbfgs",
+    "compile_programs",
+    "descend_side_by_side",
+    "run_rows",
+    "interpret",
+    "follow",
+)
 _MOST_PROCESSES, _SECONDS_BETWEEN_NOTES = 4, 5
 _log = logging.getLogger(__name__)
 

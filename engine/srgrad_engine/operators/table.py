@@ -297,6 +297,12 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("erfcx", special.erfcx, _erfcx_partials, 90,
               in_c="a < 9 ? exp(a * a) * erfc(a) : 0.5641895835477563 / (a + 0.5 / (a + 1 / (a + 1.5 / (a + 2"
                    " / (a + 2.5 / (a + 3 / (a + 3.5 / (a + 4 / (a + 4.5 / a)))))))))"),
+
+    # The parts of a system, which `compiler/systems.py` describes.
+    Special("state", 1, public=False),
+    Special("equation", 3, public=False),
+    Special("ode", 3, public=False),
+    Special("recurrence", 2, public=False),
 )
 # fmt: on
 

@@ -108,8 +108,8 @@ def ask(fit: Record, question: int, closing: bool = False) -> int:
 
 @inlined
 def rounding(fit: Record) -> float:
-    """The relative spacing of the numbers that gradients and products are computed in."""
-    return 2.0**-23 if fit.in_float32 else EPSILON
+    """The relative spacing of the numbers that gradients and products are computed in, or their error."""
+    return max(2.0**-23 if fit.in_float32 else EPSILON, float(fit.inexactness))
 
 
 @inlined

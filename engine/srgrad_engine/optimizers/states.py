@@ -56,6 +56,8 @@ FIT = structure(
     rows=np.int64,
     weight=np.float64,
     restarts=np.int64,
+    # The relative error of a model that is integrated.
+    inexactness=np.float64,
     # The moment at which its search stops.
     stop_at=np.float64,
     # The shape of its matrices, and the ridge that JᵀJ gets.

@@ -3,15 +3,20 @@
 import keyword
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 from srgrad_engine.arrays import Tape
+from srgrad_engine.compiler.outputs import parted
+from srgrad_engine.compiler.systems import System, is_system, state_in
+from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.spread import SHARED, category_in
 from srgrad_engine.operators.table import ARITIES, BY_CODE, CODES, CONDITIONS, REFERENCE
-from srgrad_engine.operators.terms import CONST, LEAVES, PARAM, VAR
+from srgrad_engine.operators.terms import CONST, LEAVES, PARAM, VAR, Term
 from srgrad_engine.parsing.dialects import ATOM, COMPARISON, INFIX, POWER, PRODUCT, SIGN
 from srgrad_engine.parsing.postfix import NEG
+from srgrad_engine.parsing.sharing import terms_of, written
 from srgrad_engine.parsing.tokens import IDENTIFIER
 from srgrad_engine.parsing.vocabulary import PARAMETER, backticked
 
@@ -22,7 +27,7 @@ _SIGNS = {
     if sign not in ("%", "&", "|", "**")
 }
 _OPPOSITES = {" + ": " - ", " - ": " + "}
-_POW = CODES["pow"]
+_POW, _STATE = CODES["pow"], CODES["state"]
 # Python's parser limits how deeply a program nests, so a part that is deeper than this gets a name.
 _DEEPEST_IN_A_PROGRAM = 40
 
@@ -35,9 +40,6 @@ class _Piece(NamedTuple):
     negative: bool = False
     condition: bool = False
     depth: int = 0
-
-
-_WHICH = _Piece(ATOM, "")
 
 
 def to_postfix(tape: Tape) -> list[object]:
@@ -57,47 +59,93 @@ def to_text(tape: Tape, schema: Schema, theta: Sequence[float] | None = None) ->
     """Write a tape as text. The values of a `theta` as written replace shared parameters, at full precision.
 
     A tape that uses a value twice becomes a program, in which that value has a name. So does one that gives
-    several targets.
+    several targets, and a system.
     """
-    nodes, which = list(_nodes(tape)), (VAR, len(schema.features))
-    several = len(schema.sigmas) > 1 and which in nodes
-    shared = {at - int(payload) for at, (code, payload) in enumerate(nodes) if code == REFERENCE}
-    prefix = "v"
-    while (shared or several) and any(
-        name.startswith(prefix) and name[len(prefix) :].isdigit() for name in schema.names
-    ):
+    if is_system(Tree(tape[-1:].tobytes(), 0, 0)):
+        return _system_text(System.of(terms_of(tape)[-1], len(schema.features)), schema, theta)
+    if len(schema.sigmas) > 1 and len(outputs := parted(terms_of(tape)[-1], len(schema.features))) > 1:
+        return _assignments(list(map(_name, schema.sigmas)), outputs, schema, theta, [])
+    statements, [piece] = _pieces(tape, schema, theta, None)
+    return "".join(_flattened([statements, _bracketed(piece, 0)]))
+
+
+def _name(name: str) -> str:
+    return name if _is_pythons(name) else backticked(name)
+
+
+def _free_prefix(prefix: str, schema: Schema) -> str:
+    """Lengthen a prefix until no column is named by it and a number."""
+    while any(name.startswith(prefix) and name[len(prefix) :].isdigit() for name in schema.names):
         prefix += "_"
+    return prefix
+
+
+def _system_text(system: System, schema: Schema, theta: Sequence[float] | None) -> str:
+    """A state that is a target has that name, and the others are numbered."""
+    prefix, targets = _free_prefix("s", schema), schema.sigmas if system.outputs[1:] else [schema.target]
+    outputs = dict(zip(map(_name, targets), system.outputs, strict=True))
+    shown = {state_in(output): name for name, output in outputs.items()}
+    states = [shown.get(number, f"{prefix}{number}") for number in range(len(system.rates))]
+    time = _name(schema.features[system.time])
+    start = (
+        "0"
+        if system.discrete
+        else "first"
+        if math.isnan(system.start)
+        else repr(system.start).removesuffix(".0")
+    )
+    lefts = [f"next({state})" if system.discrete else f"d{state}/d{time}" for state in states]
+    lefts += [f"{state}({start})" for state in states]
+    others = {name: output for name, output in outputs.items() if name not in states}
+    terms = [*system.rates, *system.initials, *others.values()]
+    return _assignments([*lefts, *others], terms, schema, theta, states)
+
+
+def _assignments(
+    lefts: Sequence[str],
+    terms: Sequence[Term],
+    schema: Schema,
+    theta: Sequence[float] | None,
+    states: Sequence[str],
+) -> str:
+    # Each term stays on the stack once the sums that join them are left out.
+    tape = written(reduce(lambda rest, term: term + rest, terms[::-1])).tape[: 1 - len(terms) or None]
+    statements, pieces = _pieces(tape, schema, theta, states)
+    for left, piece in zip(lefts, pieces, strict=True):
+        statements += [left, " = ", _bracketed(piece, 0), "; "]
+    return "".join(_flattened(statements[:-1]))
+
+
+def _pieces(
+    tape: Tape, schema: Schema, theta: Sequence[float] | None, states: Sequence[str] | None
+) -> tuple[list[Any], list[_Piece]]:
+    """The statements that name a tape's shared values, and its roots. With `states`, it is in a program."""
+    nodes = list(_nodes(tape))
+    shared = {at - int(payload) for at, (code, payload) in enumerate(nodes) if code == REFERENCE}
+    in_a_program = bool(shared) or states is not None
+    prefix = _free_prefix("v", schema) if in_a_program else ""
     stack: list[_Piece] = []
     named: dict[int, _Piece] = {}
     statements: list[Any] = []
-    outputs: list[_Piece] = []
-    in_a_program = bool(shared) or several
     for position, (code, payload) in enumerate(nodes):
-        if several and (code, payload) == which:
-            stack.append(_WHICH)
-        elif several and code >= LEAVES and ARITIES[code] and stack[-ARITIES[code]] is _WHICH:
-            # A comparison of the target's number, or the choice that it makes, from the last to the first.
-            if ARITIES[code] == 3:
-                outputs[:0] = stack[-2:-1] if outputs else stack[-2:]
-            stack[-ARITIES[code] :] = [_WHICH]
-        elif code == REFERENCE:
+        if code == REFERENCE:
             stack.append(named[position - int(payload)])
         elif code < LEAVES:
             text = _leaf(code, payload, schema, theta, in_a_program)
             stack.append(_Piece(SIGN, text[1:], True) if text[0] == "-" else _Piece(ATOM, text))
+        elif states and code == _STATE:
+            stack[-1] = named[position] = _Piece(ATOM, states[int(nodes[position - 1][1])])
         else:
             operands = stack[-ARITIES[code] :]
             piece = _applied(code, operands, theta is not None, in_a_program)._replace(
                 condition=BY_CODE[code].name in CONDITIONS, depth=1 + max(each.depth for each in operands)
             )
             if position in shared or (in_a_program and piece.depth > _DEEPEST_IN_A_PROGRAM):
-                name = f"{prefix}{len(named)}"
+                name = f"{prefix}{len(statements) // 4}"
                 statements += [name, " = ", _bracketed(piece, 0), "; "]
                 piece = named[position] = _Piece(ATOM, name, condition=piece.condition)
             stack[-ARITIES[code] :] = [piece]
-    for name, piece in zip(schema.sigmas, outputs, strict=False):
-        statements += [name if _is_pythons(name) else backticked(name), " = ", _bracketed(piece, 0), "; "]
-    return "".join(_flattened(statements[:-1] if outputs else [statements, _bracketed(stack[0], 0)]))
+    return statements, stack
 
 
 def _applied(code: int, operands: Sequence[_Piece], merging: bool, in_a_program: bool) -> _Piece:

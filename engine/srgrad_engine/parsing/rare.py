@@ -1,12 +1,13 @@
 """Texts that the native parser leaves: rarer syntax, calls of macros, programs and mistakes."""
 
 import re
+from collections.abc import Mapping
 from functools import partial
 
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.errors import InvalidExpression, TooLarge
 from srgrad_engine.operators.table import ARITIES, BY_CODE
-from srgrad_engine.operators.terms import LEAVES, Term, leaf
+from srgrad_engine.operators.terms import LEAVES, VAR, Term, leaf
 from srgrad_engine.parsing.context import ParseContext
 from srgrad_engine.parsing.finishing import tree_of
 from srgrad_engine.parsing.inlining import ROWS_A_NODE, inlined_term
@@ -17,6 +18,7 @@ from srgrad_engine.parsing.programs.syntax import NotPython, TooLongForPython
 from srgrad_engine.parsing.rewriting import Source, as_typed, in_plain_syntax, is_assignment, right_side
 from srgrad_engine.parsing.sharing import DECIMAL, Decimal
 from srgrad_engine.parsing.statistics import Statistics
+from srgrad_engine.parsing.systems import IS_A_SYSTEM, read_system
 from srgrad_engine.parsing.text import called_name, read_texts
 from srgrad_engine.parsing.vocabulary import Vocabulary
 
@@ -38,11 +40,15 @@ def parse_rare(text: str, vocabulary: Vocabulary, context: ParseContext) -> Tree
 
 def _read(source: Source, vocabulary: Vocabulary, statistics: Statistics) -> Term:
     """Read a text as a formula if it is one, else as a program. If neither, the likelier reading says why."""
+    if IS_A_SYSTEM.search(source.text):
+        return read_system(source, vocabulary, partial(_formula, statistics), statistics.context.reserved)
     python = vocabulary.dialect.python
     if python and _STATEMENTS.search(source.text):
         return read_program(source, vocabulary, statistics)
     try:
-        return _formula(right_side(in_plain_syntax(source, vocabulary), vocabulary), vocabulary, statistics)
+        return _formula(
+            statistics, right_side(in_plain_syntax(source, vocabulary), vocabulary), vocabulary, {}
+        )
     except InvalidExpression as error:
         if not python:
             raise
@@ -61,7 +67,10 @@ def _read(source: Source, vocabulary: Vocabulary, statistics: Statistics) -> Ter
     raise InvalidExpression(str(as_a_formula), as_a_formula.position)
 
 
-def _formula(source: Source, vocabulary: Vocabulary, statistics: Statistics) -> Term:
+def _formula(
+    statistics: Statistics, source: Source, vocabulary: Vocabulary, named: Mapping[float, Term]
+) -> Term:
+    """Read one formula. The `named` terms stand for the features of some positions."""
     read = read_texts([source.text], vocabulary)
     if read.mistakes[0]["kind"]:
         raise read.refusal(0, vocabulary, source.origin)
@@ -88,6 +97,8 @@ def _formula(source: Source, vocabulary: Vocabulary, statistics: Statistics) -> 
                 stack[-count:] = [expand(name, macro, stack[-count:], {}, statistics)]
             except InvalidExpression as error:
                 raise error.at(source.origin(read.tokens.position(0, token))) from None
+        elif code == VAR and payload in named:
+            stack.append(named[payload])
         elif code < LEAVES:
             stack.append(Decimal(code, (), payload, order) if code == DECIMAL else leaf(code, payload))
         else:

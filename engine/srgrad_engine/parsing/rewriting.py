@@ -20,9 +20,9 @@ _SIGNS = {
 _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻", "0123456789+-")
 _EXPONENT = re.compile("[⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _FENCE = re.compile(r"^[ \t]*+```\w*+[ \t]*+$", re.MULTILINE)
-_NAME = f"(?:`(?:[^`]|``)*+`|(?>{IDENTIFIER.pattern}))"
+NAME = f"(?:`(?:[^`]|``)*+`|(?>{IDENTIFIER.pattern}))"
 _LEFT_SIDE = re.compile(
-    rf"\s*+(?P<name>{_NAME})\s*+(?:\((?P<arguments>[\w\s,;.]*+)\)\s*+)?(?P<sign>=(?!=)|~(?!=)|<-)"
+    rf"\s*+(?P<name>{NAME})\s*+(?:\((?P<arguments>[\w\s,;.]*+)\)\s*+)?(?P<sign>=(?!=)|~(?!=)|<-)"
 )
 
 
@@ -55,6 +55,9 @@ class Source:
             edit = self.edits[earlier - 1]
             position = edit.old_start if position < edit.end else edit.old_end + position - edit.end
         return self.before.origin(position)
+
+    def part(self, begin: int, end: int) -> "Source":
+        return Source(self.text[begin:end], self, (_Edit(0, 0, 0, begin),))
 
     def replaced(self, pattern: re.Pattern[str], replacement: Callable[[re.Match[str]], str]) -> "Source":
         edits: list[_Edit] = []
@@ -130,7 +133,7 @@ def right_side(source: Source, vocabulary: Vocabulary) -> Source:
         require_result_name(name, vocabulary)
     except InvalidExpression as error:
         raise error.at(source.origin(left.start("name"))) from None
-    return Source(source.text[left.end() :], source, (_Edit(0, 0, 0, left.end()),))
+    return source.part(left.end(), len(source.text))
 
 
 def require_result_name(spelling: str, vocabulary: Vocabulary) -> None:

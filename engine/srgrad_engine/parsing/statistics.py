@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from srgrad_engine.compiler.systems import OWN_NAMES
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.errors import InvalidExpression
+from srgrad_engine.operators.table import CODES
 from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR, Term, leaf
 from srgrad_engine.parsing.context import ParseContext
 
@@ -24,6 +26,9 @@ class Statistics:
         self.context.deadline.check()
         tree, rows = self.tree_of(term), self.context.rows
         codes = tree.tape[:, 0]
+        # A system's own names are states, or stand beyond the dataset's columns until they are assigned.
+        if CODES["state"] in codes or (tree.tape[codes == VAR, 1] >= OWN_NAMES).any():
+            raise InvalidExpression(f"{name} over the rows takes an expression of features alone")
         if VAR not in codes and HOLE not in codes and name in ("mean", "min", "max"):
             return term
         if np.isin(codes, (PARAM, HOLE)).any() or VAR not in codes or not self.context.summarise:

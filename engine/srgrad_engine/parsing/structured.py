@@ -4,8 +4,9 @@ import math
 import sys
 from typing import Any
 
+from srgrad_engine.compiler.systems import PARTS
 from srgrad_engine.errors import InvalidExpression, quoted
-from srgrad_engine.operators.table import ARITIES, DIFF, REFERENCE
+from srgrad_engine.operators.table import ARITIES, CODES, DIFF, REFERENCE
 from srgrad_engine.operators.terms import LEAVES, PARAM, VAR
 from srgrad_engine.parsing.dialects import VARIADIC
 from srgrad_engine.parsing.inlining import Calls
@@ -90,6 +91,8 @@ def read_postfix(tokens: list[Any], out: Postfix, calls: Calls) -> None:
 
 
 def _operator(name: str, out: Postfix) -> int | None:
+    if out.vocabulary.stored and name in PARTS:
+        return CODES[name]
     """The operator that a token names. A column's name, such as `gamma`, stands for the column."""
     vocabulary = out.vocabulary
     if name in vocabulary.dialect.infix:

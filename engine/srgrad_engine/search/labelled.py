@@ -18,13 +18,17 @@ from srgrad_engine.optimizers import protocol
 from srgrad_engine.optimizers.roles import HELD
 from srgrad_engine.search.convention import conventional
 from srgrad_engine.search.groups import search_each
+from srgrad_engine.search.observed import from_first_values
 from srgrad_engine.search.single import search
+from srgrad_engine.search.systems import search_each_system, search_system
 
 _SEARCHED_LABELS, _MOST_EXCHANGED = 6, 8
 
 
 def search_labelled(one: FitProblem, guessed: Flags, plan: Plan) -> Fitted:
     """Search globally for one item's best fit, whether or not it has parameters for each label."""
+    if not one.population.labelled and one.population.systems[0]:
+        return search_system(from_first_values(one, guessed), guessed, plan)
     if not one.population.labelled:
         return conventional(one, guessed, search(one, guessed, plan), plan)
     if one.is_linear or plan.settings.max_iterations == 0:
@@ -42,6 +46,11 @@ def search_labelled(one: FitProblem, guessed: Flags, plan: Plan) -> Fitted:
     if aimless and best.stops[0] == protocol.MAX_ITERATIONS and best.losses[0] == from_the_start.losses[0]:
         best = Fitted.joined([solve(replace(one.at(best.thetas), ranks=best.ranks), plan), best]).best()
     return best._replace(stops=np.array([protocol.DEADLINE])) if cut_short else best
+
+
+def search_groups(groups: FitProblem, guessed: Flags, plan: Plan, every: bool) -> Fitted:
+    """Search for one model's best fit to many sets of rows: for `every` one, or where that is needed."""
+    return (search_each_system if groups.population.systems[0] else search_each)(groups, guessed, plan, every)
 
 
 def _find_starts(one: FitProblem, guessed: Flags, plan: Plan, found: list[Floats]) -> None:
@@ -76,7 +85,7 @@ def _find_starts(one: FitProblem, guessed: Flags, plan: Plan, found: list[Floats
         choices.append((total, (lent if lent.losses[0] < own.losses[0] else own).thetas[0]))
     chosen = min(choices, key=lambda choice: choice[0])[1]
     labels = labels.at(Ragged.of_rows(np.tile(chosen, (labels.count, 1)))).holding(~blocks.in_block)
-    ends = search_each(labels, blocks.in_block, plan, False)
+    ends = search_groups(labels, blocks.in_block, plan, False)
     theta = chosen[owners]
     theta[blocks.members[codes]] = ends.thetas.values.reshape(labels.count, -1)[:, blocks.in_block]
     found.append(np.where(held, start, theta))

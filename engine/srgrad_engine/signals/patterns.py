@@ -11,6 +11,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Flags, Floats, Ints, Ragged, in_parts
 from srgrad_engine.backends.base import GRAM, QR, Query
+from srgrad_engine.backends.dynamics import dynamics_in
 from srgrad_engine.compiler.pipeline import BY_THETA, VALUE_ONLY
 from srgrad_engine.compiler.tree import LEVEL
 from srgrad_engine.evaluation.columns import MOST_SCANNED_ROWS
@@ -146,7 +147,9 @@ def _is_exact(problem: Problem) -> Flags:
     """For each item, whether it leaves only rounding errors or, of counts, less than a few events."""
     loss = problem.loss
     if loss.residual or not loss.formula.likelihood or loss.influence is None:
-        return unexplained(problem) < 1e-12
+        systems = problem.population.systems
+        error = systems * 100 * dynamics_in(problem.backend).integration.accuracy if systems.any() else 0
+        return unexplained(problem) < 1e-12 + error**2
     return problem.reduce(Query(loss.influence, VALUE_ONLY, GRAM)).values < _FEWEST_EVENTS
 
 

@@ -11,6 +11,7 @@ from srgrad_engine.backends.cost import fit_words
 from srgrad_engine.backends.labelled import LabelledBackend
 from srgrad_engine.backends.variances import VariancesBackend
 from srgrad_engine.data.rows import RowSets
+from srgrad_engine.errors import InvalidRequest
 from srgrad_engine.evaluation.columns import columns_read, table_of
 from srgrad_engine.fitting.refits import WAVE_WORDS, refit
 from srgrad_engine.losses.loss import Loss
@@ -91,6 +92,8 @@ def bootstrap_intervals(
         and "weights" in backend.schema.as_given
         and problem.total_weights >= problem.observations
     )
+    if counted and one.systems[0]:
+        raise InvalidRequest('a system has no bootstrap under weights that count rows; use "profile"')
     resampler = _CountedRows(backend, one, loss, strata) if counted else _ListedRows(backend, strata)
     rng, ends = np.random.default_rng(seed), []
     step = max(WAVE_WORDS // (resampler.words + (fit_words(len(theta)) if spread else 20 * len(theta))), 1)

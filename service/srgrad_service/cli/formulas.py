@@ -1,11 +1,14 @@
 """Files of models: a program, a formula on each line, or PySR's hall of fame."""
 
 import csv
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 import click
+
+from srgrad_engine.parsing.systems import IS_A_SYSTEM
 
 _HALL_OF_FAME = re.compile(r"\"?Complexity\"?(?P<separator>[,|;\t])(.*[,|;\t])?\"?Equation\"?($|[,|;\t])")
 # A line of one that has lost its header. As a formula it would be a logical or.
@@ -27,8 +30,11 @@ def read_text(path: Path) -> str:
 
 
 def program_or_formula(expression: str) -> str:
-    """The text of the .py file that the argument names, or else the argument itself."""
-    return read_text(Path(expression)) if expression.endswith(".py") else expression
+    """The text of the .py file, or of the file with a system, that the argument names. Else the argument."""
+    is_a_file = os.path.isfile(expression)  # noqa: PTH113  A long formula is no error here.
+    if expression.endswith(".py") or (is_a_file and IS_A_SYSTEM.search(read_text(Path(expression)))):
+        return read_text(Path(expression))
+    return expression
 
 
 def read_formulas(path: Path) -> Formulas:

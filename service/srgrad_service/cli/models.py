@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import click
 
+from srgrad_engine.parsing.systems import IS_A_SYSTEM
 from srgrad_service.cli.formulas import program_or_formula, read_formulas
 from srgrad_service.cli.groups import write_groups
 from srgrad_service.cli.links import modelled
@@ -28,7 +29,14 @@ from srgrad_service.wire.requests import CONFIDENCE, IntervalMethod, Method, Sea
 
 _SEARCH = ("method", "search", "max_iterations", "restarts", "seed", "device", "precision")
 # Words in the names of kernels that a command can do without.
-_NOT_FOR_PLAIN_FITS = "advance_lbfgs", "advance_adam", "side_by_side", "uncertainty.bordered", "householder"
+_NOT_FOR_PLAIN_FITS = (
+    "advance_lbfgs",
+    "advance_adam",
+    "side_by_side",
+    "uncertainty.bordered",
+    "householder",
+    "dynamics",
+)
 _NOT_FOR_EVALUATIONS = *_NOT_FOR_PLAIN_FITS, "stepping", "optimizers", "driver", "uncertainty"
 _UNCERTAINTY = ("errors", "interval_method", "resamples", "confidence")
 
@@ -110,8 +118,8 @@ def fit(
 ) -> None:
     """Fit an EXPRESSION's parameters. DATA is a file or a dataset's id.
 
-    If EXPRESSION is a .py file, its text is the model. Any other file holds a formula on each line, or
-    PySR's hall of fame: each is fitted, and the results are ranked.
+    If EXPRESSION is a .py file, or a file with differential equations, its text is the model. Any other file
+    holds a formula on each line, or PySR's hall of fame: each is fitted, and the results are ranked.
 
     \b
     Examples:
@@ -138,6 +146,7 @@ def fit(
             search["method"],
             *uncertainty.values(),
             is_id(data),
+            IS_A_SYSTEM.search(expression),
             "," in (options["target"] or ""),
         ]
     )
@@ -175,6 +184,6 @@ def fit(
             pictures.draw_groups(dataset, expression, groups, options, Path(plot))
         else:
             pictures.draw(
-                dataset, found, targets, options["loss"], uncertainty["confidence"] or CONFIDENCE, Path(plot)
+                dataset, found, targets, options, uncertainty["confidence"] or CONFIDENCE, Path(plot)
             )
         click.echo(f"drew {plot}", err=True)

@@ -108,6 +108,8 @@ model_options = together(
     click.option(
         "--functions", type=_text_of, metavar="FILE", help="Python's `def`s, which the expression may call."
     ),
+    click.option("--series", metavar="COLUMN", help="For a system: labels of separate trajectories."),
+    click.option("--accuracy", type=float, help="For a system: the relative tolerance.  [default: 1e-8]"),
     click.option(
         "--variables", type=click.Choice(["names", "positions"]), help="What a name such as x1 means."
     ),
@@ -133,6 +135,8 @@ def take_dataset(data: str, options: dict[str, Any], unneeded: tuple[str, ...] =
         Path(data).open("rb").close()
     url, data_dir = options.pop("url"), options.pop("data_dir")
     client = connect(url, data_dir or (DEFAULT_DATA_DIR if known else None), unneeded)
+    if (series := options.get("series")) and series not in (options["categories"] or ()):
+        options["categories"] = [*(options["categories"] or ()), series]
     roles = {name: options.pop(name) for name in _ROLES if name in options}
     dataset = client.dataset(data) if known else client.register(data, **roles)
     if known and dataset.target_names[1:] and roles.get("target"):

@@ -17,13 +17,14 @@ from matplotlib.figure import Figure, SubFigure
 
 from srgrad import Dataset, Fit, GroupFits, InvalidTheta, Prediction, TooLarge
 from srgrad_engine.arrays import Floats
+from srgrad_engine.parsing.systems import IS_A_SYSTEM
 from srgrad_service.cli.links import equation, link_of, loss_name
 from srgrad_service.cli.options import chosen_targets
 from srgrad_service.cli.points import Points, grid_over, proportions, sample_of, scale_for
 from srgrad_service.cli.tables import printable
 
 _MOST_POINTS, _MOST_PANELS, _CURVE_POINTS = 5000, 24, 1000
-_NOTATION = "parameters", "literals", "dialect", "variables", "functions", "loss"
+_NOTATION = "parameters", "literals", "dialect", "variables", "functions", "loss", "accuracy"
 _DOTS: dict[str, Any] = {"fmt": "o", "markersize": 3, "elinewidth": 0.7, "alpha": 0.6}
 
 
@@ -39,9 +40,17 @@ def _only_feature(
     """The position of the one feature that the model changes with, if it is a curve over one."""
     if len(dataset.features) < 2:
         return 0 if dataset.features else None
+    if IS_A_SYSTEM.search(str(model.formula if isinstance(model, Fit) else model)):
+        return None
     slopes = dataset.derivatives(model, theta, inputs=True, rows=points.rows[:200], **notation)["inputs"]
     read = np.flatnonzero((slopes != 0).any(axis=0))
     return int(read[0]) if len(read) == 1 else None
+
+
+def _grid(axes: Axes, x: Floats, model: str | None) -> Floats:
+    """Where to draw a curve. A recurrence takes a step for each row, so it has no values between them."""
+    found = IS_A_SYSTEM.search(model or "")
+    return np.unique(x) if found and found["next"] else grid_over(axes, x, _CURVE_POINTS)
 
 
 def _along(points: Points, feature: int, grid: Floats) -> Floats:
@@ -58,6 +67,7 @@ class _Curve(NamedTuple):
     found: Fit
     target: str
     column: int | None
+    series: str | None
 
     def with_bands(self, rows: Floats, **options: Any) -> Prediction:
         """Predict with bands, or without if the fit is at no optimum or its theta is too long for them."""
@@ -86,7 +96,7 @@ def _draw_curve(
     axes: Axes, shown: _Curve, loss: object, confidence: float, points: Points, feature: int
 ) -> None:
     x = points.features[:, feature]
-    grid = grid_over(axes, x, _CURVE_POINTS)
+    grid = _grid(axes, x, shown.found.formula)
     curve = shown.with_bands(_along(points, feature, grid), confidence=confidence)
     level, style = f"{100 * confidence:g}%", dict[str, Any](color="C1", linewidth=0)
     scatter, spread = curve.prediction_band, curve.confidence_band
@@ -144,12 +154,12 @@ def _y_scale(points: Points, loss: object) -> dict[str, Any]:
 
 
 def draw(
-    dataset: Dataset, found: Fit, targets: list[str], loss: object, confidence: float, path: Path
+    dataset: Dataset, found: Fit, targets: list[str], options: dict[str, Any], confidence: float, path: Path
 ) -> None:
     """Plot a fit and its residuals, with a panel for each of the first targets that have rows."""
-    rows = sample_of(dataset, _MOST_POINTS)
+    rows, loss = sample_of(dataset, _MOST_POINTS), options["loss"]
     panels = [
-        (_Curve(dataset, found, target, at if targets[1:] else None), points)
+        (_Curve(dataset, found, target, at if targets[1:] else None, options["series"]), points)
         for at, target in enumerate(targets[:_MOST_PANELS])
         if len((points := Points.of(dataset, rows, target)).rows)
     ]
@@ -171,9 +181,9 @@ def draw(
 
 def _draw_panel(figure: SubFigure, shown: _Curve, points: Points, loss: object, confidence: float) -> None:
     """Draw one target: by the feature if the fit reads one and has no labels, else by prediction."""
-    dataset, found, target, _ = shown
+    dataset, found, target, _, series = shown
     means = _mean(loss, dataset.predict(found, rows=points.rows, target=target))
-    labelled = dataset.categories and any(name.endswith("]") for name in found.names)
+    labelled = series or (dataset.categories and any(name.endswith("]") for name in found.names))
     feature = None if labelled else _only_feature(dataset, found, None, points, target=target)
     x = means if feature is None else points.features[:, feature]
     fit, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
@@ -226,6 +236,9 @@ def draw_groups(
         for at, points in groups.items()
     }
     labelled = any(name.endswith("]") for name in found.names)
+    if is_a_system := bool(IS_A_SYSTEM.search(expression)):
+        notation["series"] = options["series"] or found.by
+        labelled |= notation["series"] != found.by
     feature = read.pop() if len(read) == 1 and not labelled else None
     across = math.ceil(math.sqrt(1.5 * len(groups)))
     down = math.ceil(len(groups) / across)
@@ -242,8 +255,13 @@ def draw_groups(
         else:
             x = points.features[:, feature]
             axes.set_xscale(**scale_for(x))
-            grid = grid_over(axes, x, _CURVE_POINTS)
-            curve = dataset.predict(expression, found.theta[at], _along(points, feature, grid), **notation)
+            grid = _grid(axes, x, expression)
+            labels: dict[str, Any] = (
+                {"labels": {found.by: [found.groups[at]] * len(grid)}} if is_a_system else {}
+            )
+            curve = dataset.predict(
+                expression, found.theta[at], _along(points, feature, grid), **notation | labels
+            )
             axes.plot(grid, _parted_at_poles(_mean(loss, curve), points), "C1")
         _draw_points(axes, loss, x, points)
         _keep_in_view(axes, points, loss)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from srgrad import Dataset, Evaluation, Fit, Report
+from srgrad_engine.parsing.systems import IS_A_SYSTEM
 from srgrad_service.cli.links import equation
 from srgrad_service.cli.tables import number, print_table, printable
 
@@ -26,6 +27,10 @@ def require_finite(result: Evaluation) -> None:
     if result.cause:
         row, expression = result.cause["row"], printable(result.cause["expression"])
         what = {"value": expression, "derivative": f"the derivative of {expression}", "loss": "the loss"}
+        if "time" in result.cause:
+            raise click.ClickException(
+                f"the system blows up, or runs out of steps, at the time {result.cause['time']:g}"
+            )
         place = "over all rows together" if row is None else f"on row {row}"
         raise click.ClickException(f"{what[result.cause['of']]} is not finite {place}")
 
@@ -41,7 +46,10 @@ def _interval(low: float, high: float) -> str:
 
 
 def describe(found: Fit, report: Report, dataset: Dataset, targets: list[str], interval: str) -> None:
-    click.echo(f"{printable(equation(found.formula, targets, report.loss_name))}\n")
+    formula = printable(equation(found.formula, targets, report.loss_name))
+    click.echo(
+        (formula.replace("; ", "\n") if targets[1:] or IS_A_SYSTEM.search(formula) else formula) + "\n"
+    )
     rows = [
         (name, number(value, 10), number(error, 4), _interval(low, high))
         for name, value, error, (low, high) in zip(

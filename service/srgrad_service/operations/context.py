@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 from srgrad_engine.api import Work
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.targets import viewed
+from srgrad_engine.compiler.systems import is_system
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
@@ -80,7 +81,7 @@ class Context:
             self.declined = set()
 
     def device_of(self, tree: Tree) -> Device:
-        return "cpu" if self.declined is None or tree.postfix in self.declined else "gpu"
+        return "cpu" if self.declined is None or is_system(tree) or tree.postfix in self.declined else "gpu"
 
     @property
     def remote(self) -> bool:
@@ -131,8 +132,10 @@ class Context:
             raise work.refusals.pop(0)
         # A GPU is opened as a dataset is, since work may have to wait for it.
         table, schema = self.table if self.declined is None else None, self.schema
+        target = self.target
 
         def run() -> Any:
+            self.target = target
             backend = (
                 self.backends.on_table(table, self.deadline)
                 if table

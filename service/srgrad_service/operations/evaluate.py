@@ -64,6 +64,9 @@ def device_column(context: Context, trees: Sequence[Tree]) -> Columns:
 def cause_column(context: Context, causes: dict[int, Cause]) -> Columns:
     written = {
         item: wire.Cause(row=row, expression=to_text(subtree, context.schema), of=of)
-        for item, (row, subtree, of) in causes.items()
+        for item, (row, subtree, of, _) in causes.items()
     }
+    for item, cause in causes.items():
+        if cause.time is not None:
+            written[item]["time"] = cause.time
     return {"cause": Sparse(written)} if written else {}

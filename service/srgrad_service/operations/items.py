@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from functools import partial
 
+from srgrad_engine.backends.dynamics import Integration
 from srgrad_engine.compiler import outputs
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.errors import InvalidExpression, InvalidRequest, Refusal
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.validation import Items, Scope
+from srgrad_service.datasets.labels import category_of
 from srgrad_service.models.parser import Reading
 from srgrad_service.operations.context import Context
 from srgrad_service.wire.items import ItemColumns
-from srgrad_service.wire.requests import Batch, Item, Names, Notation, Options
+from srgrad_service.wire.requests import Batch, GroupsRequest, Item, Names, Notation, Options
 
 
 def reading_for(notation: Notation, own: Names, loss: Loss | None) -> Reading:
@@ -31,6 +33,8 @@ def items_of(context: Context, request: Options, columns: ItemColumns, loss: Los
         {place: _scope(item) for place, item in columns.whole.items()} if isinstance(request, Batch) else {}
     )
     trees, schema = _trees(context, request, columns, loss), context.schema
+    # Each group is a series of its own.
+    series = request.series or (request.by if isinstance(request, GroupsRequest) else None)
     return Items(
         [_of_all_targets(tree, schema) for tree in trees] if schema.outputs > 1 else trees,
         columns.thetas,
@@ -40,6 +44,9 @@ def items_of(context: Context, request: Options, columns: ItemColumns, loss: Los
         context.settings.max_parameters,
         context.dataset.label_counts,
         schema.outputs,
+        Integration(
+            None if series is None else category_of(context.dataset, series, "series"), request.accuracy
+        ),
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from srgrad_engine import api
 from srgrad_engine.arrays import Floats, Ints, Ragged
+from srgrad_engine.compiler.systems import is_system
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.errors import InvalidRequest, Refusal, quoted
 from srgrad_engine.evaluation.derivatives import DERIVATIVES
@@ -76,9 +77,12 @@ def predict(context: Context, request: PredictOptions, columns: ItemColumns) -> 
     own = {place: _without_limits(scope) for place, scope in items.own.items()}
     items = items._replace(shared=_without_limits(items.shared), own=own)
     if new:
-        context.table, items = new, items._replace(rows=new.rows // outputs)
+        items = items._replace(rows=new.rows // outputs)
+    # Only a system needs the dataset's own rows too, for the times at which its series start.
+    if new and not any(type(tree) is Tree and is_system(tree) for tree in items.trees):
+        context.table, new = new, None
     return context.prepared(
-        api.predictions(items, request.targets, request.explain), written, batched, _FEWER_ROWS
+        api.predictions(items, request.targets, request.explain, new), written, batched, _FEWER_ROWS
     )
 
 
@@ -122,6 +126,8 @@ def _on_new_rows(
         )
     except Refusal as refusal:
         return refusal.with_traceback(None)
+    if isinstance(tree, Tree) and is_system(tree) and request.series and request.series not in rows.labels:
+        return InvalidRequest(f"the series are by {quoted(request.series)}; give each row's in `labels`")
     for name in (dataset.columns.categories[at] for at in (spread.label_counts if spread else ())):
         if name not in rows.labels:
             return InvalidRequest(

@@ -157,6 +157,8 @@ class Cause(Described):
     """The subexpression where the fault begins."""
     of: Literal["value", "derivative", "loss"]
     """What is not finite: its value, its derivative, or the loss of a finite prediction."""
+    time: NotRequired[float]
+    """Of a system that blew up or ran out of steps, the time that it reached."""
 
 
 class EvaluateReply(Described):

@@ -361,6 +361,10 @@ class Options(Notation):
     """The rows to use; by default all."""
     target: str | None = None
     """Of a dataset with several targets, the one to use; by default all."""
+    series: str | None = None
+    """For a system: a category whose labels are separate trajectories."""
+    accuracy: Annotated[float, Field(ge=1e-13, le=1e-2)] = 1e-8
+    """For a system: the relative tolerance of each step."""
     timeout: Annotated[FiniteFloat, Field(gt=0)] | None = None
     """In seconds, up to the server's limit."""
 

@@ -1,0 +1,1 @@
+"""Integrating differential equations, and stepping recurrences, with their derivatives by theta."""
