@@ -28,7 +28,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ]
         .into(),
     );
-    columns.target = Some(Some("y".into()));
+    columns.target = Some(Some(Box::new(Target::Text("y".into()))));
     columns.categories = Some(Some(vec!["well".into()]));
     let body = DatasetBody::ColumnsBody(Box::new(columns));
     #[rustfmt::skip]
