@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from srgrad_engine.arrays import Tape
 from srgrad_engine.compiler.outputs import parted
 from srgrad_engine.compiler.tree import NODE_BYTES, Tree
 from srgrad_engine.operators.table import CODES
@@ -60,6 +61,14 @@ class System(NamedTuple):
         if self.discrete:
             return op.recurrence(time, body)
         return op.ode(time, time if math.isnan(self.start) else self.start, body)
+
+
+def make_states_leaves(tape: Tape, code: int, first: int) -> None:
+    """Rewrite a tape in place, so that each state is a leaf of this code, numbered from `first` on."""
+    numbers = np.flatnonzero(tape[:, 0] == CODES["state"]) - 1
+    tape[numbers, 0] = code
+    tape[numbers, 1] += first
+    tape[numbers + 1, 0] = CODES["id"]
 
 
 def state_in(term: Term) -> int | None:

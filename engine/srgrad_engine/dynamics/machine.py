@@ -14,13 +14,12 @@ from srgrad_engine.arrays import Floats, Ints, Tape
 from srgrad_engine.compiler import layout
 from srgrad_engine.compiler.graph import float_of
 from srgrad_engine.compiler.pipeline import BY_THETA, VALUE_ONLY, compile_programs
-from srgrad_engine.compiler.systems import System
+from srgrad_engine.compiler.systems import System, make_states_leaves
 from srgrad_engine.compiler.tree import Tree, flat_tapes
 from srgrad_engine.lru import Lru
 from srgrad_engine.native.addresses import address_in, call
 from srgrad_engine.native.jit import INT, INTS, inlined, inner_on_views, kernel
 from srgrad_engine.native.vectors import put_vector
-from srgrad_engine.operators.table import CODES
 from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR
 from srgrad_engine.parsing.sharing import terms_of, written
 from srgrad_engine.vector.lanes import LANES
@@ -74,11 +73,10 @@ def program_of(tree: Tree, features: int) -> Program:
 
 def _number_variables(tapes: Tape, parameters: int, states: int) -> None:
     """Make the states and the features parameters, after theta's own."""
-    columns, numbers = tapes[:, 0] == VAR, np.flatnonzero(tapes[:, 0] == CODES["state"]) - 1
-    tapes[columns, 0] = tapes[numbers, 0] = PARAM
+    columns = tapes[:, 0] == VAR
+    tapes[columns, 0] = PARAM
     tapes[columns, 1] += parameters + states
-    tapes[numbers, 1] += parameters
-    tapes[numbers + 1, 0] = CODES["id"]
+    make_states_leaves(tapes, PARAM, parameters)
 
 
 @kernel(INT_MATRIX, INTS, INT, short_loops=True)

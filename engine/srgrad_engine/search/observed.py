@@ -9,7 +9,7 @@ from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
 from srgrad_engine.backends.dynamics import dynamics_in
 from srgrad_engine.backends.held import HeldRows
 from srgrad_engine.compiler.outputs import joined
-from srgrad_engine.compiler.systems import System, state_in
+from srgrad_engine.compiler.systems import System, make_states_leaves, state_in
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.schema import Schema
@@ -17,7 +17,6 @@ from srgrad_engine.data.table import Table
 from srgrad_engine.dynamics.machine import program_of
 from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.losses.loss import named_loss
-from srgrad_engine.operators.table import CODES
 from srgrad_engine.operators.terms import PARAM, VAR
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.parsing.sharing import written
@@ -96,9 +95,7 @@ class Observed:
         *names, target, weighing = map(str, range(len(columns)))
         schema = Schema(tuple(names), target, weighing)
         tape = written(joined(self.one.backend.schema, system.rates)).tape
-        numbers = np.flatnonzero(tape[:, 0] == CODES["state"]) - 1
-        tape[numbers] += VAR, len(features) + 1
-        tape[numbers + 1, 0] = CODES["id"]
+        make_states_leaves(tape, VAR, len(features) + 1)
         backend, loss = (
             dynamics_in(self.one.backend).inner.on_table(Table.of(schema, columns)),
             named_loss(schema, "mse"),
@@ -147,8 +144,11 @@ def _local_cubics(rows: Floats, reach: int) -> tuple[Floats, Floats]:
 
 def from_first_values(problem: FitProblem, guessed: Flags) -> FitProblem:
     """Start each system's `guessed` initial values at what was first observed of their states."""
-    thetas, population = Ragged(problem.thetas.values.copy(), problem.thetas.offsets), problem.population
-    for item in np.flatnonzero(population.systems)[:, None]:
+    population = problem.population
+    if not len(systems := np.flatnonzero(population.systems)):
+        return problem
+    thetas = Ragged(problem.thetas.values.copy(), problem.thetas.offsets)
+    for item in systems[:, None]:
         if (unknown := guessed[thetas.places(item)]).any() and not population.trees[item[0]].spread:
             for entry, value in Observed.of(problem.take(item)).first_values(unknown).items():
                 thetas[item[0]][entry] = value

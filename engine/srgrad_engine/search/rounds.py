@@ -50,19 +50,19 @@ _SAME = 1e-5
 USUAL_ROUNDS, PASSES_A_ROUND, SECONDS_A_ROUND = 8, 2000, 0.002
 
 
-class _Pool(NamedTuple):
+class Pool(NamedTuple):
     """The best distinct thetas so far, as rows, from the least loss up."""
 
     thetas: Floats
     losses: Floats
 
-    def joined(self, thetas: Floats, losses: Floats, most: int) -> "_Pool":
-        """The pool with these thetas added, cut to the `most` best that have distinct losses."""
+    def joined(self, thetas: Floats, losses: Floats, most: int, same: float = _SAME) -> "Pool":
+        """Add these thetas, and keep the `most` best whose losses differ by the share `same`."""
         thetas = np.vstack([self.thetas, thetas])
         losses = np.append(self.losses, losses)
         order = np.argsort(losses, kind="stable")[: np.isfinite(losses).sum()]
-        distinct = np.diff(losses[order], prepend=-np.inf) > _SAME * abs(losses[order])
-        return _Pool(thetas[order[distinct][:most]], losses[order[distinct][:most]])
+        distinct = np.diff(losses[order], prepend=-np.inf) > same * abs(losses[order])
+        return Pool(thetas[order[distinct][:most]], losses[order[distinct][:most]])
 
 
 class Rounds:
@@ -81,7 +81,7 @@ class Rounds:
         self._further_plan = plan._replace(method=method).with_steps(_FURTHER_STEPS)
         self._start = one.clipped().thetas.values
         # The best thetas on the sample, and on the whole where that is larger.
-        self._pool = self._on_the_whole = _Pool(np.empty((0, len(self._start))), np.empty(0))
+        self._pool = self._on_the_whole = Pool(np.empty((0, len(self._start))), np.empty(0))
         self.rows_passed, self.rank = 0, 0
         nonlinear = set(np.flatnonzero(one.roles == NONLINEAR).tolist())
         count = min(_DRAWS_A_PARAMETER * (1 + len(nonlinear)), _MOST_DRAWS)
@@ -121,7 +121,7 @@ class Rounds:
                 ]
             )
         ):
-            self._pool = _Pool(thetas[:0], np.empty(0)).joined(
+            self._pool = Pool(thetas[:0], np.empty(0)).joined(
                 *self._fit(thetas, one, self._further_plan), _PARENTS
             )
 
@@ -280,7 +280,7 @@ class Rounds:
         )
         further = _TAKEN_FURTHER if self._count == self._most_draws else min(self._count // 8, _TAKEN_FURTHER)
         kinds = np.split(new, [np.searchsorted(new, len(children))]) if len(children) else [new]
-        none, most = _Pool(thetas[:0], losses[:0]), -(-further // len(kinds))
+        none, most = Pool(thetas[:0], losses[:0]), -(-further // len(kinds))
         best = [none.joined(thetas[some], losses[some], most).thetas for some in kinds]
         starts = np.vstack([*best, *[self._start] * (self._stands_in and first_round)])
         if len(starts):
@@ -289,7 +289,7 @@ class Rounds:
         return float(np.mean(losses[len(children) :] <= least + 0.01 * abs(least)))
 
 
-def _gains(pool: _Pool, before: Floats, share: float) -> bool:
+def _gains(pool: Pool, before: Floats, share: float) -> bool:
     """Whether a pool's least loss is below the one `before`, if there was one, by this share of it."""
     return bool(
         len(pool.losses) and not (len(before) and pool.losses[0] >= before[0] - share * abs(before[0]))

@@ -25,12 +25,12 @@ from srgrad_engine.optimizers import protocol
 from srgrad_engine.optimizers.roles import HELD
 from srgrad_engine.search.balance import Balance
 from srgrad_engine.search.observed import Observed, from_first_values
+from srgrad_engine.search.rounds import SAMPLED_ROWS, Pool
 from srgrad_engine.search.single import search
 from srgrad_engine.signals.patterns import NO_PATTERN, patterns, unexplained
 
 # The search gives up on a start after this share of the usual steps.
 _EFFORT = 0.6
-_SAMPLED_ROWS = 1000
 # The shares of a series over which its slopes are taken, and the rounds of the search for each such fit.
 _SMOOTHINGS, _MATCHING_ROUNDS = (0.0, 0.12), 4
 # The shares of the time that a start is fitted to in turn, with so many steps on each and then on all.
@@ -45,7 +45,7 @@ _SEARCHED_GROUPS = 3
 
 
 class _Search:
-    """The `best` thetas of one system so far, as rows, with their `losses` on a sample of its rows."""
+    """The search for one system. Its `pool` has the best thetas so far, by their loss on a sample of rows."""
 
     def __init__(self, one: FitProblem, guessed: Flags, plan: Plan) -> None:
         self._observed, self._guessed, self._plan = Observed.of(one), guessed, plan
@@ -65,18 +65,18 @@ class _Search:
         ]
         parts = [rows for rows in early if len(rows) >= max(fewest, 4 * len(observed.system.outputs))]
         self._stages = [
-            squares.on_each(RowSets.of([rows]).thinned(_SAMPLED_ROWS)) for rows in (*parts, observed.rows)
+            squares.on_each(RowSets.of([rows]).thinned(SAMPLED_ROWS)) for rows in (*parts, observed.rows)
         ]
-        self.best, self.losses = np.empty((0, len(guessed))), np.empty(0)
+        self.pool = Pool(np.empty((0, len(guessed))), np.empty(0))
 
     def _descend(self, stage: FitProblem, thetas: Floats, steps: int) -> Floats:
         return fit(stage.copies(thetas), self._short.with_steps(steps)).thetas.values.reshape(thetas.shape)
 
-    def _least(self, stage: FitProblem, thetas: Floats) -> Floats:
+    def _most_promising(self, stage: FitProblem, thetas: Floats) -> Floats:
         losses = evaluate(stage.copies(thetas).clipped()).losses
         return thetas[np.argsort(losses)[: min(_FITTED, np.isfinite(losses).sum())]]
 
-    def _take(self, growing: Floats, direct: Floats) -> bool:
+    def _fit_starts(self, growing: Floats, direct: Floats) -> bool:
         """Fit some starts to a growing horizon, and others to all at once. Say whether that gains."""
         for stage in self._stages[:-1] if len(growing) else ():
             growing = self._descend(stage, growing, _STEPS_ON_A_PART)
@@ -87,12 +87,10 @@ class _Search:
         whole = self._stages[-1].under(self._stages[-1].loss.as_a_sum)
         ends = fit(whole.copies(starts), self._short.with_steps(_STEPS_ON_ALL))
         self._plan.stop.check()
-        thetas = np.vstack([self.best, ends.thetas.values.reshape(starts.shape)])
-        losses, before = np.append(self.losses, ends.losses), self.losses.min(initial=np.inf)
-        order = np.argsort(losses)[: np.isfinite(losses).sum()]
-        kept = order[np.diff(losses[order], prepend=-np.inf) > _SAME * abs(losses[order])][:_FINALISTS]
-        self.best, self.losses = thetas[kept], losses[kept]
-        return bool(len(kept) and not before - self.losses[0] <= _SAME * abs(self.losses[0]))
+        before, thetas = self.pool.losses.min(initial=np.inf), ends.thetas.values.reshape(starts.shape)
+        self.pool = self.pool.joined(thetas, ends.losses, _FINALISTS, _SAME)
+        losses = self.pool.losses
+        return bool(len(losses) and not before - losses[0] <= _SAME * abs(losses[0]))
 
     def _matched(self) -> Floats:
         """The start that was given, and those at which the rates match the data's slopes."""
@@ -110,23 +108,25 @@ class _Search:
         return np.where(one.roles == HELD, one.thetas.values, thetas)
 
     def _looks_like_noise(self) -> bool:
-        if not len(self.best) or len(self._observed.rows) < _FEW_ROWS:
+        if not len(self.pool.thetas) or len(self._observed.rows) < _FEW_ROWS:
             return False
-        return bool(_leaves_noise(self._stages[-1].copies(self.best[:1]))[0])
+        return bool(_leaves_noise(self._stages[-1].copies(self.pool.thetas[:1]))[0])
 
     def run(self) -> None:
         starts = self._matched()
-        self._take(starts, starts)
+        self._fit_starts(starts, starts)
         balance, stale = Balance(self._observed, self._guessed), int(len(starts) > 1)
         for _ in range(min(self._plan.rounds, _MOST_ROUNDS)):
             if stale >= _LONG_PATIENCE or (stale >= _PATIENCE and self._looks_like_noise()):
                 return
             drawn, varied = self._drawn(balance), np.empty((0, len(self._guessed)))
-            if len(self.best):
+            if len(self.pool.thetas):
                 again = self._rng.random(drawn[:_FITTED].shape) < max(0.25, 1.5 / drawn.shape[1])
-                varied = np.where(again, drawn[:: _DRAWS // _FITTED], self.best[0])
-            growing = np.vstack([self._least(self._stages[0], drawn), varied[::2]])
-            gained = self._take(growing, np.vstack([self._least(self._stages[-1], drawn), varied[1::2]]))
+                varied = np.where(again, drawn[:: _DRAWS // _FITTED], self.pool.thetas[0])
+            growing = np.vstack([self._most_promising(self._stages[0], drawn), varied[::2]])
+            gained = self._fit_starts(
+                growing, np.vstack([self._most_promising(self._stages[-1], drawn), varied[1::2]])
+            )
             stale = 0 if gained else stale + 1
 
 
@@ -145,9 +145,15 @@ def search_system(one: FitProblem, guessed: Flags, plan: Plan) -> Fitted:
         found = _Search(one.until(halfway), guessed, plan._replace(stop=halfway))
         found.run()
         cut_short = False
-    ends = [fit(one, plan)] if one.restarts.any() or not (guessed.any() and found and len(found.best)) else []
-    if found and len(found.best):
-        rivals = found.best[found.losses <= found.losses[0] + 0.1 * abs(found.losses[0])]
+    ends = (
+        [fit(one, plan)]
+        if one.restarts.any() or not (guessed.any() and found and len(found.pool.thetas))
+        else []
+    )
+    if found and len(found.pool.thetas):
+        rivals = found.pool.thetas[
+            found.pool.losses <= found.pool.losses[0] + 0.1 * abs(found.pool.losses[0])
+        ]
         ends.append(fit(one.with_restarts(0).copies(rivals), plan))
     best = Fitted.joined(ends).best()
     return best._replace(stops=np.array([protocol.DEADLINE])) if cut_short else best

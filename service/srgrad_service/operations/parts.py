@@ -33,7 +33,8 @@ def by_loss(
             return operation(context, request, items)
         parts: list[tuple[list[int], Prepared]] = []
         refusals: dict[int, Refusal] = {}
-        for (context.target, names), places in by_kind.items():
+        for (target, names), places in by_kind.items():
+            context.target = target
             context.deadline.check()
             part = request.model_copy(update={"parameters": list(names) or None})
             try:
