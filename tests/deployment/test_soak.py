@@ -32,6 +32,8 @@ from tests.processes import BIN, eventually
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", "150"))
 OPTIMIZERS = os.environ.get("SOAK_OPTIMIZERS", "200")
+# Its code and tables, and for each connection a request, its copy for a retry and a reply of 256 KiB each.
+PROXY_MIB = 40 + 0.75 * (int(OPTIMIZERS) + 10)
 RATES = np.linspace(0.5, 2, 30)
 
 
@@ -173,7 +175,10 @@ def test_soak(client, tmp_path):
     )
     workers = {("api", replica, pid) for replica in containers("api") for pid in web_workers(replica)}
     assert len(workers & medians.keys()) == 4
-    assert not {process: sizes for process, sizes in medians.items() if sizes[1] > 1.1 * sizes[0]}
+    growing = {process: sizes for process, sizes in medians.items() if sizes[1] > 1.1 * sizes[0]}
+    assert not {process: sizes for process, sizes in growing.items() if process[0] != "proxy"}
+    # HAProxy keeps the buffers of its busiest moment, which may come at any time.
+    assert max(last for (service, *_), (_, last) in medians.items() if service == "proxy") < PROXY_MIB
 
     # Replicas that start afresh can know only what was stored.
     compose("restart", "api")
