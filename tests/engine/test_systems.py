@@ -283,3 +283,11 @@ def test_thousands_of_series(client):
     data = client.register({"run": run, "time": times, "y": (1 + run) * np.exp(-times)}, categories="run")
     fit = data.fit("dy/dt = -t0*y; y(0) = t1[run]", [2, 1], series="run")
     np.testing.assert_allclose(fit.theta, [1, *range(1, 3001)], rtol=1e-6)
+
+
+def test_systems_of_every_size_are_integrated_alike(local):
+    time = np.linspace(0, 3, 20)
+    data, sizes = local.register({"t": time, "y": np.exp(-time)}), range(1, 40)
+    texts = [f"dy/dt = -({' + '.join(f't{at}' for at in range(size))})*y; y(0) = 1" for size in sizes]
+    for text, size in zip(texts, sizes, strict=True):
+        assert data.evaluate(text, [1 / size] * size).loss < 1e-16

@@ -24,7 +24,7 @@ from srgrad_engine.native.jit import (
     kernel,
     structure,
 )
-from srgrad_engine.native.views import copy_into
+from srgrad_engine.native.views import copy_into, keep_alive
 from srgrad_engine.vector.lanes import LANES
 
 # A series may take so many tries at a step, and so many more for each of its knots.
@@ -331,3 +331,4 @@ def follow(
                 out[column, out_offsets[item] + order[visit] - begin] = np.nan if lost else output[column]
             if at.failed and np.isnan(reached[item]):
                 reached[item] = at.time
+    keep_alive(progress)
