@@ -19,7 +19,7 @@ from srgrad._groups import GroupFits
 from srgrad._job import Job
 from srgrad._objective import Objective
 from srgrad._population import Population
-from srgrad._results import Evaluation, Fit, Prediction, Progress, Report, Tree
+from srgrad._results import Evaluation, Fit, Prediction, Progress, Pruned, Report, Simplified, Tree
 
 __all__ = [
     "AsyncClient",
@@ -41,7 +41,9 @@ __all__ = [
     "Population",
     "Prediction",
     "Progress",
+    "Pruned",
     "Report",
+    "Simplified",
     "SrgradError",
     "TooLarge",
     "Tree",

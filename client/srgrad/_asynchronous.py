@@ -140,6 +140,7 @@ class AsyncDataset(Description, _Twin):
     evaluate_batch = _same(Dataset.evaluate_batch)
     fit_batch = _same(Dataset.fit_batch)
     fit_groups = _same(Dataset.fit_groups)
+    simplify = _same(Dataset.simplify)
     labels = _same(Dataset.labels)
     predict = _same(Dataset.predict)
     predict_batch = _same(Dataset.predict_batch)

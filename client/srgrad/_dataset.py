@@ -16,6 +16,7 @@ from srgrad._groups import GroupFits, groups_from
 from srgrad._job import Job
 from srgrad._objective import Objective
 from srgrad._options import (
+    BatchOptions,
     DerivativeOptions,
     EvaluateOptions,
     FitOptions,
@@ -35,12 +36,14 @@ from srgrad._results import (
     Fit,
     Prediction,
     Report,
+    Simplified,
     Tree,
     evaluation_from,
     fit_from,
     floats,
     prediction_from,
     report_from,
+    simplified_from,
     tree_from,
 )
 
@@ -141,11 +144,11 @@ class Dataset(Description):
         thetas: Iterable[Theta | None] | None = None,
         *,
         per_item: Iterable[ItemOptions] | None = None,
-        **options: Unpack[FitOptions],
+        **options: Unpack[BatchOptions],
     ) -> list[Fit]:
         """Fit many models, each from its own start or none, and give their results in order.
 
-        A failed item has its `error` set, and raises nothing.
+        With `keep`, only so many are finished. A failed item has its `error` set, and raises nothing.
         """
         return list(
             map(fit_from, *self._requests.ask_many("fit/batch", expressions, thetas, per_item, options))
@@ -187,6 +190,23 @@ class Dataset(Description):
             )
 
         return groups_from(by, list(in_parts(range(count), JOB_ITEMS, send)))
+
+    def simplify(
+        self,
+        expressions: Iterable[object],
+        thetas: Iterable[Theta | None] | None = None,
+        *,
+        target: str | None = None,
+        **notation: Unpack[Notation],
+    ) -> list[Simplified]:
+        """Remove the spare nodes and parameters of many models, exactly, and give the results in order.
+
+        A theta may be left out. A failed item has its `error` set, and raises nothing.
+        """
+        replies = self._requests.ask_many(
+            "simplify", expressions, thetas, None, {**notation, "target": target}
+        )[0]
+        return list(map(simplified_from, replies))
 
     def labels(self, category: str) -> dict[int | str, int]:
         """Give a category's labels in order, each with its number of rows."""
@@ -354,7 +374,7 @@ class Dataset(Description):
         kind: Literal["fit", "evaluate"] = "fit",
         *,
         per_item: Iterable[ItemOptions] | None = None,
-        **options: Unpack[FitOptions],
+        **options: Unpack[BatchOptions],
     ) -> Job:
         """Start fitting or evaluating many models in the background, and give the `Job`.
 

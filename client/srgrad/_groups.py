@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from srgrad._options import Floats
-from srgrad._results import Report, floats, report_from
+from srgrad._results import Pruned, Report, floats, pruned_from, report_from
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,6 +37,7 @@ class GroupFits:
     formula: list[str | None] | None
     cause: list[Mapping[str, Any] | None] | None
     report: list[Report | None] | None
+    pruned: list[Pruned | None] | None
     device: str | None
 
     def columns(self) -> dict[str, Any]:
@@ -111,4 +112,5 @@ def groups_from(by: str, replies: Sequence[Mapping[str, Any]]) -> GroupFits:
         formula=joined("formula") if "formula" in first else None,
         cause=joined("cause") if "cause" in first else None,
         report=[one and report_from(one) for one in joined("report")] if "report" in first else None,
+        pruned=[one and pruned_from(one) for one in joined("pruned")] if "pruned" in first else None,
     )

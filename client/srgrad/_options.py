@@ -88,8 +88,15 @@ class FitOptions(EvaluateOptions, Limits, total=False):
     validation_rows: RowChoice
     formula: bool
     report: bool
+    prune: bool
     batch_size: int
     learning_rate: float
+
+
+class BatchOptions(FitOptions, total=False):
+    """The keywords of many fits."""
+
+    keep: int
 
 
 class DerivativeOptions(LossOptions, total=False):

@@ -13,6 +13,7 @@ _OF_A_LOSS = _NOTATION | {"loss", "rows", "target", "series", "accuracy"}
 _OF_A_FIT = _OF_A_LOSS | _ROWS | {"bounds", "fixed", "priors"}
 _TAKEN = {
     "trees": _NOTATION,
+    "simplify": _NOTATION | {"target"},
     "derivatives": _OF_A_LOSS,
     "evaluate": _OF_A_LOSS | {"priors", "scale"},
     "report": _OF_A_FIT,

@@ -12,13 +12,13 @@ from srgrad._errors import SrgradError, error_for, error_from
 from srgrad._expressions import item, items
 from srgrad._frames import new_rows
 from srgrad._operators import Operators
-from srgrad._options import EvaluateOptions, FitOptions, Floats, LossOptions, on_the_wire
+from srgrad._options import BatchOptions, EvaluateOptions, Floats, LossOptions, on_the_wire
 from srgrad._requests import BATCH_ITEMS, Requests, in_parts
 from srgrad._results import Tree
 
 _TAKEN = {
     "evaluate": EvaluateOptions.__annotations__.keys() - {"gradient"},
-    "fit": FitOptions.__annotations__.keys(),
+    "fit": BatchOptions.__annotations__.keys(),
     "predict": LossOptions.__annotations__.keys(),
 }
 
@@ -66,7 +66,7 @@ class Population:
         losses, gradients, lengths = self._ask("evaluate", matrix, self._taken("evaluate"), "gradient")
         return losses, self._padded(gradients, lengths, matrix.shape[1])
 
-    def fit(self, thetas: ArrayLike | None = None, **options: Unpack[FitOptions]) -> tuple[Floats, Floats]:
+    def fit(self, thetas: ArrayLike | None = None, **options: Unpack[BatchOptions]) -> tuple[Floats, Floats]:
         """Fit each model from its start, or from none. Returns the losses, and the thetas as a matrix."""
         matrix = None if thetas is None else self._matrix(thetas)
         fields = self._fields | on_the_wire(options, self._dataset.rows)

@@ -76,6 +76,35 @@ class Report:
     error: SrgradError | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Pruned:
+    """A fit without the terms and digits that the data do not support."""
+
+    formula: str
+    loss: float
+    nodes: int
+
+    def sympy(self) -> Any:
+        """The formula as a SymPy expression, or a mapping with one for each of several targets."""
+        return to_sympy(self.formula, {})
+
+
+@dataclass(slots=True, eq=False)
+class Simplified:
+    """A model without spare nodes or parameters. `theta` is None if the original had none.
+
+    Models that differ only in how they are written or parametrised have equal keys.
+    """
+
+    status: Literal["ok", "error"]
+    expression: str
+    theta: Floats | None
+    nodes: int
+    parameters: int
+    key: str
+    error: SrgradError | None
+
+
 class Origin(NamedTuple):
     """The request that made a fit: its dataset's id, its model, and the item's `own` and `shared` fields."""
 
@@ -95,10 +124,11 @@ class Fit(Evaluation):
     theta: Floats
     iterations: int
     evaluations: int
-    stop: Literal["converged", "max_iterations", "no_progress", "deadline"] | None
+    stop: Literal["converged", "max_iterations", "no_progress", "deadline", "dropped"] | None
     validation_loss: float | None
     formula: str | None
     report: Report | None
+    pruned: Pruned | None
     warnings: Sequence[Mapping[str, str]]
     _origin: Origin | None = field(repr=False)
 
@@ -187,6 +217,20 @@ def fit_from(reply: Mapping[str, Any], origin: Origin | None = None) -> Fit:
         formula=reply.get("formula"),
         _origin=origin,
         report=report_from(reply["report"]) if "report" in reply else None,
+        pruned=pruned_from(reply["pruned"]) if "pruned" in reply else None,
+    )
+
+
+def pruned_from(reply: Mapping[str, Any]) -> Pruned:
+    return Pruned(formula=reply["formula"], loss=_loss(reply["loss"]), nodes=reply["nodes"])
+
+
+def simplified_from(reply: Mapping[str, Any]) -> Simplified:
+    if "error" in reply:
+        return Simplified("error", "", None, 0, 0, "", _error(reply))
+    theta = None if reply.get("theta") is None else floats(reply["theta"])
+    return Simplified(
+        "ok", reply["expression"], theta, reply["nodes"], reply["parameters"], reply["key"], None
     )
 
 

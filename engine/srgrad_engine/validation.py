@@ -176,9 +176,14 @@ def _unfit_for_a_system(items: Items, place: int, loss: Loss | None, scale: bool
 
 
 def _complete(items: Items) -> Ragged | None:
-    """The thetas, if every item has a tree, and a number for each of its parameters and no more."""
+    """The thetas, if every item has a tree, and a number for each of its parameters and no more.
+
+    Where no item has a theta, those are the lifted literals.
+    """
     given = cast("Ragged | Sequence[Sequence[float]]", items.thetas)
     try:
+        if not isinstance(given, Ragged) and all(theta is None for theta in given):
+            given = [cast(Tree, tree).defaults for tree in items.trees]
         thetas = given if isinstance(given, Ragged) else Ragged.of(given)
         return thetas if thetas.lengths.tolist() == list(map(PARAMETERS, items.trees)) else None
     except (TypeError, AttributeError, struct.error):

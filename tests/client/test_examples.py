@@ -16,7 +16,17 @@ from srgrad_service.settings import Settings
 from tests.processes import BIN
 
 ROOT = Path(__file__).parents[2]
-PAGES = "quick-start", "client", "groups", "programs", "uncertainty", "targets", "dynamics"
+PAGES = (
+    "quick-start",
+    "client",
+    "groups",
+    "programs",
+    "uncertainty",
+    "targets",
+    "dynamics",
+    "search",
+    "drivers",
+)
 
 
 def output(*command, cwd=ROOT):
@@ -38,25 +48,6 @@ def test_the_deap_search_recovers_its_law(server, client):
     assert client.register(x, x[:, 0]).predict(formula) == pytest.approx(
         2.5 * x[:, 0] * np.exp(-0.7 * x[:, 1]) + 1.2
     )
-
-
-def test_the_pareto_search_finds_a_front_and_draws_it(server, client, tmp_path):
-    command = [
-        ROOT / "examples/pareto_search.py",
-        ROOT / "examples/decay.csv",
-        "--seconds=3",
-        "--url",
-        server.url,
-    ]
-    _, *front, chosen = output(sys.executable, *command, cwd=tmp_path).splitlines()
-    nodes, losses, lengths = np.array([line.split() for line in front], float).T
-    assert (np.diff(nodes) > 0).all()
-    assert (np.diff(losses) <= 0).all()
-    # The noise has a variance of 0.0004.
-    assert losses[-1] < 0.0004 < losses[0]
-    written = client.register(ROOT / "examples/decay.csv").evaluate(chosen)
-    assert written.loss == pytest.approx(losses[np.nanargmin(lengths)], rel=1e-3)
-    assert imread(tmp_path / "front.png").std() > 0
 
 
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not on the PATH")

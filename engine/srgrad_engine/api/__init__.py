@@ -13,6 +13,7 @@ from srgrad_engine.api.evaluating import Evaluated, evaluations
 from srgrad_engine.api.fit_pipeline import FitOptions, FitResults
 from srgrad_engine.api.fitting import fits
 from srgrad_engine.api.grouping import GroupFits, Grouping, group_fits, label_rows
+from srgrad_engine.api.simplifying import Simplified, simplifications
 from srgrad_engine.api.work import Work
 from srgrad_engine.evaluation.summary import summary
 
@@ -25,6 +26,7 @@ __all__ = [
     "Grouping",
     "Predicted",
     "Reported",
+    "Simplified",
     "Work",
     "banded_predictions",
     "derivatives",
@@ -34,5 +36,6 @@ __all__ = [
     "label_rows",
     "predictions",
     "reports",
+    "simplifications",
     "summary",
 ]

@@ -30,6 +30,7 @@ from srgrad_engine.optimizers.roles import NONLINEAR
 from srgrad_engine.optimizers.states import Settings
 from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
+from srgrad_engine.pruning.prune import REFITS_A_NODE, Pruned, prune
 from srgrad_engine.search.labelled import search_groups, search_labelled
 from srgrad_engine.search.observed import from_first_values
 from srgrad_engine.search.rounds import MOST_ROUNDS, PASSES_A_ROUND, SAMPLED_ROWS, USUAL_ROUNDS
@@ -52,6 +53,7 @@ class FitOptions(NamedTuple):
     """How to fit, and what to find at each fitted theta, which may take `extra_seconds` after the deadline.
 
     `search` is "local", "global" or "auto". There is a report if there is a `confidence` for its intervals.
+    With `prune`, each fit is also pruned.
     """
 
     method: str
@@ -63,6 +65,7 @@ class FitOptions(NamedTuple):
     explained: bool
     confidence: float | None
     extra_seconds: float
+    prune: bool = False
 
     def rounds_for(self, guessed: bool) -> int:
         """The most rounds of the global search, for an item whose start was `guessed` or was given."""
@@ -100,6 +103,10 @@ class FitOptions(NamedTuple):
         """The passes and the numbers of a batch of such fits. An entry's name counts as a number."""
         passes, numbers = report_size(batch, Uncertainty(self.confidence)) if self.confidence else (0, 0)
         passes += cost.fit_passes(self.settings.max_iterations, 1 + self.restarts_for(bool(batch.guessed)))
+        if self.prune:
+            nodes = sum(tree.nodes for tree in batch.trees)
+            passes += cost.fit_passes(5, REFITS_A_NODE * nodes // max(len(batch.trees), 1))
+            numbers += nodes
         sampled = SAMPLED_ROWS / max(len(batch.split.rows), SAMPLED_ROWS)
         searching = PASSES_A_ROUND * sampled * self.usual_rounds(batch) / max(len(batch.trees), 1)
         return passes + searching, numbers + (2 + self.gradient) * len(batch.thetas.values)
@@ -119,6 +126,7 @@ class FitResults(NamedTuple):
     validation_losses: dict[int, float]
     reports: Reports | None
     patterns: dict[int, int]
+    pruned: Pruned | None
 
 
 class FitTask(NamedTuple):
@@ -133,6 +141,14 @@ class FitTask(NamedTuple):
     held_out: Ints | None
     places: list[int]
     alike: bool
+
+    def take(self, items: Ints) -> "FitTask":
+        guessed, places = (
+            self.guessed[self.problem.thetas.places(items)],
+            np.array(self.places)[items].tolist(),
+        )
+        held_out = None if self.held_out is None else self.held_out[items]
+        return FitTask(self.problem.take(items), guessed, held_out, places, self.alike)
 
 
 def fit_all(
@@ -219,11 +235,11 @@ def _search_or_descend(
 
 
 def finish_fits(
-    task: FitTask, fitted: Fitted, options: FitOptions, refusals: dict[int, Refusal]
+    task: FitTask, fitted: Fitted, options: FitOptions, stop: Deadline, refusals: dict[int, Refusal]
 ) -> tuple[Ints, FitResults]:
     """Find what else the options ask for at the fitted thetas. Also returns which items have a result.
 
-    The others, which the time did not reach, go into `refusals`.
+    The others, which the time did not reach, go into `refusals`. Pruning ends at `stop`.
     """
     problem, _, held_out, places, _ = task
     late = fitted.stops == protocol.UNMEASURED
@@ -253,8 +269,9 @@ def finish_fits(
     if options.confidence and problem.count:
         reported = report(problem, Uncertainty(options.confidence))
     left = _patterns_left(problem, fitted) if options.thorough else {}
+    pruned = prune(problem, fitted.losses, stop) if options.prune and problem.count else None
     return measured, FitResults(
-        places, fitted, problem.population, at_the_end, validation_losses, reported, left
+        places, fitted, problem.population, at_the_end, validation_losses, reported, left, pruned
     )
 
 

@@ -146,7 +146,7 @@ def _fit_groups(
             held_out = np.where(weights.observations[places + count] > 0, places + count, NO_SET)
         groups = _on_groups(one, places, None if starts is None else starts[places])
         task = FitTask(groups, np.tile(guessed, len(places)), held_out, places.tolist(), True)
-        measured, found = finish_fits(task, fit_all(task, options, stop), options, refusals)
+        measured, found = finish_fits(task, fit_all(task, options, stop), options, stop, refusals)
         if len(measured):
             errors = _errors(groups.take(measured, found.fitted.thetas)) if grouping.standard_errors else None
             waves.append((found, errors))

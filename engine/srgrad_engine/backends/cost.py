@@ -14,7 +14,7 @@ _SECONDS_A_CYCLE_AND_ROW = 1 / 8 / 3e9
 _SECONDS_A_NODE = 2e-7
 _SECONDS_AN_ITEM = 2e-6
 _SECONDS_A_LISTED_ROW = 5e-8
-_SECONDS_A_CELL = 1e-6
+_SECONDS_A_CELL = _SECONDS_TO_SIMPLIFY_A_NODE = 1e-6
 _SECONDS_TO_INTEGRATE, _SECONDS_A_TRAJECTORY = 4e-3, 1e-4
 _SECONDS_A_NUMBER = 1e-7
 _SECONDS_TO_READ_AN_ITEM, _SECONDS_TO_READ_A_BYTE = 5e-6, 3e-8
@@ -73,6 +73,15 @@ def integrating_bytes(rows: int, parameters: int) -> int:
 def matrix_seconds(entries: int, parameters: int, rows: int) -> float:
     """A pass's share of the time to add up and factorise matrices with so many entries in all."""
     return entries * (rows + 20 * parameters) * _SECONDS_A_CYCLE_AND_ROW / 4
+
+
+def simplifying_seconds(nodes: int) -> float:
+    return nodes * _SECONDS_TO_SIMPLIFY_A_NODE
+
+
+def simplifying_bytes(longest: int) -> int:
+    """The memory for the normal form of a tree of so many nodes, at its largest."""
+    return 10_000 * longest
 
 
 def peak_bytes(listed_rows: int, sorted_rows: int, numbers: int, wave_words: int) -> int:

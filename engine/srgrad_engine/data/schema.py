@@ -1,6 +1,6 @@
 """The names and roles of a dataset's columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 
@@ -46,3 +46,24 @@ class Schema:
         """The columns that hold the `targets`, and any `weights` and `sigma`, as they were registered."""
         roles = {"targets": self.target, "weights": self.weights, "sigma": self.sigma}
         return {role: name for role, name in roles.items() if name is not None}
+
+    @property
+    def with_weights(self) -> "Schema":
+        """The same columns in their places, and after them one of weights if there is none."""
+        if self.weights:
+            return self
+        name = max(self.names, key=len) + "'"
+        return _Reweighted(
+            self.features, self.target, name, self.sigma, self.others, self.categories, before=self.names
+        )
+
+
+@dataclass(frozen=True)
+class _Reweighted(Schema):
+    """A schema whose weights follow the columns that it had `before`."""
+
+    before: tuple[str, ...] = field(kw_only=True)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return *self.before, str(self.weights)

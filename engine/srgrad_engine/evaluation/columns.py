@@ -18,9 +18,10 @@ from srgrad_engine.population import Population
 MOST_SCANNED_ROWS = 1 << 20
 
 
-def columns_read(backend: Backend, one: Population, loss: Loss) -> dict[int, Floats]:
-    """The values, on one item's rows, of the target and each column that its model or its loss reads."""
-    leaves = np.concatenate([one.trees[0].tape, loss.head.tape, loss.stand_in.head.tape])
+def columns_read(backend: Backend, items: Population, loss: Loss) -> dict[int, Floats]:
+    """On the rows that some items share: the target, and each column that they or the loss read."""
+    one = items if len(items) == 1 else items.take(np.zeros(1, np.int64))
+    leaves = np.concatenate([items.tapes()[0], loss.head.tape, loss.stand_in.head.tape])
     schema = backend.schema
     always = [schema.target, *[WHICH] * (schema.outputs > 1)]
     read = sorted({*map(int, leaves[leaves[:, 0] == VAR, 1]), *map(schema.columns.__getitem__, always)})

@@ -1,4 +1,4 @@
-"""Fits from starts that are near their optima, as intervals and bands need them."""
+"""Fits from starts that are near their optima, as intervals, bands and pruning need them."""
 
 from srgrad_engine.fitting.plan import Plan, method_for
 from srgrad_engine.fitting.problem import FitProblem
@@ -12,10 +12,13 @@ _SETTINGS = Settings(max_iterations=99, tolerance=1e-8, seed=0, batch_size=1, le
 WAVE_WORDS = 1 << 22
 
 
-def refit(problem: Problem, alike: bool = False) -> Fitted:
-    """Fit each item from its theta. Items are `alike` if they have the same tree and limits."""
+def refit(problem: Problem, alike: bool = False, steps: int = _SETTINGS.max_iterations) -> Fitted:
+    """Fit each item from its theta, in so many `steps` of least squares or ten times as many of another kind.
+
+    Items are `alike` if they have the same tree and limits.
+    """
     method = method_for(problem.loss, "auto", problem.has_priors)
-    settings = _SETTINGS if problem.loss.residual else _SETTINGS._replace(max_iterations=1000)
+    settings = _SETTINGS._replace(max_iterations=steps if problem.loss.residual else 10 * steps)
     found = solve(FitProblem.of(problem, method, alike), Plan(method, settings, problem.backend.deadline))
     problem.backend.deadline.check()
     return found

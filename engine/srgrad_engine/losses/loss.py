@@ -113,6 +113,10 @@ class Loss:
         formula = replace(self.formula, residual=residual, curved=self._root[1])
         return Loss(self.name, self.schema, formula, self._custom)
 
+    def on(self, schema: Schema) -> "Loss":
+        """The same loss on a table that has these columns in their places, and perhaps other weights."""
+        return Loss(self.name, schema, self.formula, self._custom)
+
     def plus(self, extra: Tape) -> "Loss":
         """This loss with more added to each row's term."""
         term = np.concatenate([self._tape_of(self.formula.term), extra, [(CODES["add"], 0)]])

@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from srgrad_engine.vector.lanes import DOUBLE, FLOAT_LANES, INT32, INT64, LANES, Lanes, Mask
+from srgrad_engine.vector.lanes import DOUBLE, FLOAT_LANES, INT32, INT64, LANES, Lanes, Mask, copies
 
 # A running sum has half the lanes of a vector: each vector is folded once, then added to it.
 SUM_LANES = LANES // 2
@@ -39,12 +39,6 @@ def first_lanes(builder: Any, count: Any) -> Mask:
     kind = ir.VectorType(INT64, LANES)
     limit = lanes_of(builder, builder.insert_element(kind(None), count, INT32(0)), [0] * LANES)
     return Mask(builder, builder.icmp_signed("<", kind(list(range(LANES))), limit))
-
-
-def copies(builder: Any, number: Any) -> Lanes:
-    """A float in every lane."""
-    first = builder.insert_element(FLOAT_LANES(None), number, INT32(0))
-    return Lanes(builder, lanes_of(builder, first, [0] * LANES))
 
 
 def splat(builder: Any, address: Any) -> Lanes:

@@ -15,8 +15,8 @@ from numba.extending import lower_cast, models, overload, register_model
 from numba.np.arrayobj import populate_array
 
 from srgrad_engine.native.jit import intrinsic
-from srgrad_engine.native.loops import copies, load, store
-from srgrad_engine.vector.lanes import FLOAT_LANES, INT64, LANES, Lanes
+from srgrad_engine.native.loops import load, store
+from srgrad_engine.vector.lanes import FLOAT_LANES, INT64, LANES, Lanes, copies
 
 # An array whose elements are vectors, and one whose elements may be floats or vectors.
 VectorArray: TypeAlias = Any

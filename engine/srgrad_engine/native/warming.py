@@ -21,6 +21,7 @@ from srgrad_engine.native.jit import Native, processor
 _MODULES = "api", "backends.cpu.backend", "parsing.parse"
 # These take the longest, so they are begun first.
 _LONG = (
+    "_simplify",
     "advance_lm",
     "advance_lbfgs",
     "compile_programs",

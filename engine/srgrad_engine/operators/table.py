@@ -43,9 +43,9 @@ class Primitive(Operator):
     `second_partials`, by each operand, are a short cut to the Hessian's diagonal for the commonest operators.
 
     The rest is for fits. `in_numpy` names its function in NumPy or SciPy, if that differs. It may be a
-    `power` of its operand's size, `logarithmic`, or one that `compares` its operands. Three rules take the
-    operands: it repeats with each turn of its `angle`, is undefined where its `margin` is negative, and steps
-    where its `jump` changes sign.
+    `power` of its operand's size, `logarithmic`, or one that `compares` its operands. Its `parity` is 1 if it
+    is even, and -1 if it is odd. Three rules take the operands: it repeats with each turn of its `angle`, is
+    undefined where its `margin` is negative, and steps where its `jump` changes sign.
     """
 
     name: str
@@ -59,6 +59,7 @@ class Primitive(Operator):
     power: float | None = None
     logarithmic: bool = False
     compares: bool = False
+    parity: int = 0
     angle: Callable[..., Term] | None = None
     margin: Callable[..., Term] | None = None
     jump: Callable[..., Term] | None = None
@@ -186,25 +187,25 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("log1p", logarithmic.log1p, lambda a, f: (op.recip(1 + a),), 32, logarithmic=True,
               margin=lambda a: 1 + a),
     Primitive("sin", trigonometric.sin, lambda a, f: (op.cos(a),), 24, second_partials=lambda a, f: (-f,),
-              angle=_itself),
+              angle=_itself, parity=-1),
     Primitive("cos", trigonometric.cos, lambda a, f: (-op.sin(a),), 24, second_partials=lambda a, f: (-f,),
-              angle=_itself),
-    Primitive("tan", trigonometric.tan, lambda a, f: (1 + op.square(f),), 28, angle=_itself),
+              angle=_itself, parity=1),
+    Primitive("tan", trigonometric.tan, lambda a, f: (1 + op.square(f),), 28, angle=_itself, parity=-1),
     Primitive("asin", trigonometric.asin, lambda a, f: (op.recip(op.sqrt(_unit_circle(a))),), 50,
-              margin=_unit_circle),
+              margin=_unit_circle, parity=-1),
     Primitive("acos", trigonometric.acos, lambda a, f: (-op.recip(op.sqrt(_unit_circle(a))),), 50,
               margin=_unit_circle),
-    Primitive("atan", trigonometric.atan, lambda a, f: (op.recip(1 + op.square(a)),), 35),
+    Primitive("atan", trigonometric.atan, lambda a, f: (op.recip(1 + op.square(a)),), 35, parity=-1),
     Primitive("atan2", trigonometric.atan2, _atan2_partials, 35),
-    Primitive("sinh", exponential.sinh, lambda a, f: (op.cosh(a),), 35),
-    Primitive("cosh", exponential.cosh, lambda a, f: (op.sinh(a),), 25),
+    Primitive("sinh", exponential.sinh, lambda a, f: (op.cosh(a),), 35, parity=-1),
+    Primitive("cosh", exponential.cosh, lambda a, f: (op.sinh(a),), 25, parity=1),
     # 1 − tanh² would cancel to 0 from |a| = 19.
-    Primitive("tanh", exponential.tanh, lambda a, f: (op.square(op.recip(op.cosh(a))),), 30),
-    Primitive("asinh", logarithmic.asinh, lambda a, f: (op.recip(op.hypot1(a)),), 60),
+    Primitive("tanh", exponential.tanh, lambda a, f: (op.square(op.recip(op.cosh(a))),), 30, parity=-1),
+    Primitive("asinh", logarithmic.asinh, lambda a, f: (op.recip(op.hypot1(a)),), 60, parity=-1),
     Primitive("acosh", logarithmic.acosh, lambda a, f: (op.recip(op.sqrt(a - 1) * op.sqrt(a + 1)),), 50,
               margin=lambda a: a - 1),
     Primitive("atanh", logarithmic.atanh, lambda a, f: (op.recip(_unit_circle(a)),), 45, margin=_unit_circle),
-    Primitive("erf", special.erf, lambda a, f: (_bell(a),), 80),
+    Primitive("erf", special.erf, lambda a, f: (_bell(a),), 80, parity=-1),
     Primitive("erfc", special.erfc, lambda a, f: (-_bell(a),), 80),
     Primitive("sigmoid", exponential.sigmoid, lambda a, f: (f * op.sigmoid(-a),), 25,
               in_c="exp(a < 0 ? a : 0) / (1 + exp(-fabs(a)))", in_numpy="expit"),

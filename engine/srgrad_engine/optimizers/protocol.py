@@ -27,8 +27,9 @@ VALUE, GRADIENT, SAMPLE_GRADIENT, PRODUCTS, TRIANGLE, REWEIGHTED, QUESTIONS = ra
 FINISHED = -1
 
 LM, LBFGS, ADAM = range(3)
-# Why a fit stopped. UNMEASURED is for one whose start could not be evaluated in time.
-CONVERGED, MAX_ITERATIONS, NO_PROGRESS, DEADLINE, UNMEASURED = range(5)
+# Why a fit stopped. UNMEASURED is for one whose start could not be evaluated in time, and DROPPED for one
+# that lost a race.
+CONVERGED, MAX_ITERATIONS, NO_PROGRESS, DEADLINE, DROPPED, UNMEASURED = range(6)
 RUNNING = -1
 # What may be said against a fitted parameter; 0 is nothing. The second line is for reports alone.
 PLATEAU, DIVERGING, AT_BOUND, UNDETERMINED, AT_EDGE = range(1, 6)

@@ -2,49 +2,30 @@
 
 import keyword
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any, NamedTuple
 
-from srgrad_engine.arrays import Tape
+import numpy as np
+
+from srgrad_engine.arrays import Ints, Ragged, Tape
 from srgrad_engine.compiler.outputs import parted
 from srgrad_engine.compiler.systems import System, is_system, state_in
-from srgrad_engine.compiler.tree import Tree
+from srgrad_engine.compiler.tree import POSTFIX, Tree, flat_tapes
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.spread import SHARED, category_in
-from srgrad_engine.operators.table import ARITIES, BY_CODE, CODES, CONDITIONS, REFERENCE
+from srgrad_engine.operators.table import BY_CODE, CODES, REFERENCE
 from srgrad_engine.operators.terms import CONST, LEAVES, PARAM, VAR, Term
-from srgrad_engine.parsing.dialects import ATOM, COMPARISON, INFIX, POWER, PRODUCT, SIGN
-from srgrad_engine.parsing.postfix import NEG
 from srgrad_engine.parsing.sharing import terms_of, written
 from srgrad_engine.parsing.tokens import IDENTIFIER
+from srgrad_engine.parsing.typesetting import NO_WORD, typeset
 from srgrad_engine.parsing.vocabulary import PARAMETER, backticked
 
-# Only these: dialects differ on %, and readers on how & and | bind.
-_SIGNS = {
-    CODES[name]: (precedence, sign if precedence >= PRODUCT else f" {sign} ")
-    for sign, (precedence, name) in INFIX.items()
-    if sign not in ("%", "&", "|", "**")
-}
-_OPPOSITES = {" + ": " - ", " - ": " + "}
-_POW, _STATE = CODES["pow"], CODES["state"]
-# Python's parser limits how deeply a program nests, so a part that is deeper than this gets a name.
-_DEEPEST_IN_A_PROGRAM = 40
-
-
-class _Piece(NamedTuple):
-    """A subtree's text as a nest of strings, which is joined once. If `negative`, a minus goes before it."""
-
-    precedence: int
-    nest: Any
-    negative: bool = False
-    condition: bool = False
-    depth: int = 0
+_STATE = CODES["state"]
 
 
 def to_postfix(tape: Tape) -> list[object]:
     """Write a tape as a JSON postfix list, with positions for names, so it means the same on any dataset."""
-    return [_node(code, payload) for code, payload in _nodes(tape)]
+    return [_node(int(code), payload) for code, payload in tape.tolist()]
 
 
 def _node(code: int, payload: float) -> str | dict[str, float]:
@@ -55,18 +36,32 @@ def _node(code: int, payload: float) -> str | dict[str, float]:
     return {"const": payload} if code == CONST else {"param" if code == PARAM else "var": int(payload)}
 
 
-def to_text(tape: Tape, schema: Schema, theta: Sequence[float] | None = None) -> str:
-    """Write a tape as text. The values of a `theta` as written replace shared parameters, at full precision.
+def to_texts(trees: Sequence[Tree], schema: Schema, thetas: Ragged | None = None) -> list[str]:
+    """Write trees as text. The values of `thetas` as written replace shared parameters, at full precision.
 
-    A tape that uses a value twice becomes a program, in which that value has a name. So does one that gives
+    A tree that uses a value twice becomes a program, in which that value has a name. So does one that gives
     several targets, and a system.
     """
-    if is_system(Tree(tape[-1:].tobytes(), 0, 0)):
-        return _system_text(System.of(terms_of(tape)[-1], len(schema.features)), schema, theta)
-    if len(schema.sigmas) > 1 and len(outputs := parted(terms_of(tape)[-1], len(schema.features))) > 1:
+    if len(schema.sigmas) == 1 and not any(map(is_system, trees)):
+        return _texts(*flat_tapes(list(map(POSTFIX, trees))), schema, thetas, (), ())
+    return [
+        _statements(tree, schema, thetas and thetas.part(range(item, item + 1)))
+        for item, tree in enumerate(trees)
+    ]
+
+
+def to_text(tape: Tape, schema: Schema) -> str:
+    return to_texts([Tree(tape.tobytes(), 0, 0)], schema)[0]
+
+
+def _statements(tree: Tree, schema: Schema, theta: Ragged | None) -> str:
+    """The text of one tree, which may be a system or give several targets."""
+    root = terms_of(tree.tape)[-1]
+    if is_system(tree):
+        return _system_text(System.of(root, len(schema.features)), schema, theta)
+    if len(schema.sigmas) > 1 and len(outputs := parted(root, len(schema.features))) > 1:
         return _assignments(list(map(_name, schema.sigmas)), outputs, schema, theta, [])
-    statements, [piece] = _pieces(tape, schema, theta, None)
-    return "".join(_flattened([statements, _bracketed(piece, 0)]))
+    return _texts(*flat_tapes([tree.postfix]), schema, theta, (), ())[0]
 
 
 def _name(name: str) -> str:
@@ -80,7 +75,7 @@ def _free_prefix(prefix: str, schema: Schema) -> str:
     return prefix
 
 
-def _system_text(system: System, schema: Schema, theta: Sequence[float] | None) -> str:
+def _system_text(system: System, schema: Schema, theta: Ragged | None) -> str:
     """A state that is a target has that name, and the others are numbered."""
     prefix, targets = _free_prefix("s", schema), schema.sigmas if system.outputs[1:] else [schema.target]
     outputs = dict(zip(map(_name, targets), system.outputs, strict=True))
@@ -105,90 +100,56 @@ def _assignments(
     lefts: Sequence[str],
     terms: Sequence[Term],
     schema: Schema,
-    theta: Sequence[float] | None,
+    theta: Ragged | None,
     states: Sequence[str],
 ) -> str:
     # Each term stays on the stack once the sums that join them are left out.
     tape = written(reduce(lambda rest, term: term + rest, terms[::-1])).tape[: 1 - len(terms) or None]
-    statements, pieces = _pieces(tape, schema, theta, states)
-    for left, piece in zip(lefts, pieces, strict=True):
-        statements += [left, " = ", _bracketed(piece, 0), "; "]
-    return "".join(_flattened(statements[:-1]))
+    return _texts(tape, np.array([0, len(tape)]), schema, theta, lefts, states)[0]
 
 
-def _pieces(
-    tape: Tape, schema: Schema, theta: Sequence[float] | None, states: Sequence[str] | None
-) -> tuple[list[Any], list[_Piece]]:
-    """The statements that name a tape's shared values, and its roots. With `states`, it is in a program."""
-    nodes = list(_nodes(tape))
-    shared = {at - int(payload) for at, (code, payload) in enumerate(nodes) if code == REFERENCE}
-    in_a_program = bool(shared) or states is not None
-    prefix = _free_prefix("v", schema) if in_a_program else ""
-    stack: list[_Piece] = []
-    named: dict[int, _Piece] = {}
-    statements: list[Any] = []
-    for position, (code, payload) in enumerate(nodes):
-        if code == REFERENCE:
-            stack.append(named[position - int(payload)])
-        elif code < LEAVES:
-            text = _leaf(code, payload, schema, theta, in_a_program)
-            stack.append(_Piece(SIGN, text[1:], True) if text[0] == "-" else _Piece(ATOM, text))
-        elif states and code == _STATE:
-            stack[-1] = named[position] = _Piece(ATOM, states[int(nodes[position - 1][1])])
-        else:
-            operands = stack[-ARITIES[code] :]
-            piece = _applied(code, operands, theta is not None, in_a_program)._replace(
-                condition=BY_CODE[code].name in CONDITIONS, depth=1 + max(each.depth for each in operands)
-            )
-            if position in shared or (in_a_program and piece.depth > _DEEPEST_IN_A_PROGRAM):
-                name = f"{prefix}{len(statements) // 4}"
-                statements += [name, " = ", _bracketed(piece, 0), "; "]
-                piece = named[position] = _Piece(ATOM, name, condition=piece.condition)
-            stack[-ARITIES[code] :] = [piece]
-    return statements, stack
-
-
-def _applied(code: int, operands: Sequence[_Piece], merging: bool, in_a_program: bool) -> _Piece:
-    reads_as_xor = code == _POW and operands[0].condition and operands[1].condition
-    if code in _SIGNS and not reads_as_xor:
-        return _infix(*_SIGNS[code], operands[0], operands[1], merging)
-    if code == NEG and merging and operands[0].precedence == SIGN:
-        return _Piece(ATOM, operands[0].nest)
-    if code == NEG:
-        return _Piece(SIGN, _bracketed(operands[0], ATOM), True)
-    name = BY_CODE[code].name
-    listed = [part for operand in operands for part in (", ", _bracketed(operand, 0))][1:]
-    return _Piece(ATOM, ["logical_" * (in_a_program and keyword.iskeyword(name)), name, "(", listed, ")"])
-
-
-def _infix(precedence: int, sign: str, left: _Piece, right: _Piece, merging: bool) -> _Piece:
-    """Print two operands around a sign. `merging` two signs into one keeps the value's bits, not the tape."""
-    # Powers of powers and of signs are bracketed, because tools disagree on how they group.
-    least = precedence + (precedence in (POWER, COMPARISON))
-    least_right = precedence + 1
-    if right.negative and merging and sign in _OPPOSITES:
-        sign, right = _OPPOSITES[sign], right._replace(negative=False)
-    elif right.negative and sign == " - ":
-        least_right = ATOM
-    negative = precedence == PRODUCT and left.negative and left.precedence >= least
-    return _Piece(
-        precedence,
-        [left.nest if negative else _bracketed(left, least), sign, _bracketed(right, least_right)],
-        negative,
-    )
-
-
-def _nodes(tape: Tape) -> Iterator[tuple[int, float]]:
-    return ((int(code), payload) for code, payload in tape.tolist())
+def _texts(
+    tapes: Tape,
+    offsets: Ints,
+    schema: Schema,
+    thetas: Ragged | None,
+    lefts: Sequence[str],
+    states: Sequence[str],
+) -> list[str]:
+    """Spell each distinct leaf once, and have the tapes typeset. With `lefts`, there is one tape."""
+    codes, payloads = tapes.T
+    owners = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    programs = np.bincount(owners[codes == REFERENCE], minlength=len(offsets)) + len(lefts) > 0
+    words = [_free_prefix("v", schema) if programs.any() else "", *lefts, *states]
+    of_nodes, leaves = np.full(len(tapes), NO_WORD), codes < LEAVES
+    if thetas:
+        valued = np.flatnonzero((codes == PARAM) & (payloads % 1 == 0))
+        values = thetas.values[thetas.offsets[owners[valued]] + payloads[valued].astype(np.int64)]
+        of_nodes[valued], leaves[valued] = (
+            2 * (len(words) + np.arange(len(valued))) + np.signbit(values),
+            False,
+        )
+        words += map(repr, np.abs(values).tolist())
+    kinds = np.where(leaves, 2 * codes + programs[owners], -1).astype(np.int64)
+    for kind in np.flatnonzero(np.bincount(kinds + 1)[1:]).tolist():
+        nodes = np.flatnonzero(kinds == kind)
+        sizes, which = np.unique(np.abs(payloads[nodes]), return_inverse=True)
+        of_nodes[nodes] = 2 * (len(words) + which) + (
+            np.signbit(payloads[nodes]) & ~np.isnan(payloads[nodes])
+        )
+        words += (_leaf(kind // 2, size, schema, bool(kind % 2)) for size in sizes.tolist())
+    if states:
+        nodes = np.flatnonzero(codes == _STATE)
+        of_nodes[nodes] = 2 * (1 + len(lefts) + payloads[nodes - 1])
+    return typeset(tapes, offsets, words, of_nodes, thetas is not None, range(1, 1 + len(lefts)))
 
 
 def _is_pythons(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
 
 
-def _leaf(
-    code: int, payload: float, schema: Schema, theta: Sequence[float] | None, in_a_program: bool
-) -> str:
+def _leaf(code: int, payload: float, schema: Schema, in_a_program: bool) -> str:
+    """Spell a feature, a parameter, or a constant that is not negative."""
     index = int(payload) if code != CONST else 0
     if code == VAR:
         name = schema.features[index]
@@ -198,25 +159,8 @@ def _leaf(
         name = schema.categories[category_in(payload)]
         return f"t{index}[{name if not in_a_program or _is_pythons(name) else backticked(name)}]"
     if code == PARAM:
-        if theta is not None:
-            return repr(float(theta[index]))
         return f"t[{index}]" if f"t{index}" in schema.columns else f"t{index}"
     for name, value in (("pi", math.pi), ("E", math.e)):
-        if abs(payload) == value and name not in schema.columns:
-            return "-" * (payload < 0) + name
+        if payload == value and name not in schema.columns:
+            return name
     return repr(payload).removesuffix(".0")
-
-
-def _bracketed(piece: _Piece, least: int) -> Any:
-    signed = ["-", piece.nest] if piece.negative else piece.nest
-    return signed if piece.precedence >= least else ["(", signed, ")"]
-
-
-def _flattened(nest: Any) -> Iterator[str]:
-    waiting = [nest]
-    while waiting:
-        part = waiting.pop()
-        if isinstance(part, str):
-            yield part
-        else:
-            waiting.extend(reversed(part))

@@ -182,6 +182,12 @@ class Lanes(_Value):
         return total
 
 
+def copies(builder: Any, number: Any) -> Lanes:
+    """A float in every lane."""
+    first = builder.insert_element(FLOAT_LANES(None), number, INT32(0))
+    return Lanes(builder, builder.shuffle_vector(first, first, ir.VectorType(INT32, LANES)([0] * LANES)))
+
+
 def _floats(operand: Operand) -> Any:
     return operand.value if isinstance(operand, Lanes) else FLOAT_LANES([float(operand)] * LANES)
 

@@ -27,7 +27,7 @@ from srgrad_service.cli.tables import print_table
 from srgrad_service.stores.records import is_id
 from srgrad_service.wire.requests import CONFIDENCE, IntervalMethod, Method, Search
 
-_SEARCH = ("method", "search", "max_iterations", "restarts", "seed", "device", "precision")
+_SEARCH = ("method", "search", "max_iterations", "restarts", "seed", "prune", "device", "precision")
 # Words in the names of kernels that a command can do without.
 _NOT_FOR_PLAIN_FITS = (
     "advance_lbfgs",
@@ -36,6 +36,7 @@ _NOT_FOR_PLAIN_FITS = (
     "uncertainty.bordered",
     "householder",
     "dynamics",
+    "algebra",
 )
 _NOT_FOR_EVALUATIONS = *_NOT_FOR_PLAIN_FITS, "stepping", "optimizers", "driver", "uncertainty"
 _UNCERTAINTY = ("errors", "interval_method", "resamples", "confidence")
@@ -85,6 +86,9 @@ def evaluate(data: str, expression: str, as_json: bool, **options: Any) -> None:
 @click.option("--max-iterations", type=click.IntRange(0), help="[default: 2000]")
 @click.option("--restarts", type=click.IntRange(0), help="Further starts around the first.")
 @click.option("--seed", type=click.IntRange(0), help="For the search, the restarts and the bootstrap.")
+@click.option(
+    "--prune", is_flag=True, default=None, help="Also print the formula without what the data do not support."
+)
 @click.option("--errors", type=click.Choice(["auto", "sandwich"]), help="The kind of standard error.")
 @click.option("--interval-method", type=click.Choice(get_args(IntervalMethod)), help="[default: wald]")
 @click.option("--resamples", type=click.IntRange(2), help="For the bootstrap.  [default: 1000]")
@@ -134,8 +138,8 @@ def fit(
     search, uncertainty = ({name: options.pop(name) for name in names} for names in (_SEARCH, _UNCERTAINTY))
     if (by and ranking) or (output and not by):
         raise click.UsageError("--by takes one expression, and --output needs --by")
-    if (by or ranking) and any(uncertainty.values()):
-        raise click.UsageError("the options for errors and intervals are for a single fit")
+    if (by or ranking) and (search["prune"] or any(uncertainty.values())):
+        raise click.UsageError("--prune and the options for errors and intervals are for a single fit")
     if by and by not in (options["categories"] or ()):
         options["categories"] = [*(options["categories"] or ()), by]
     # A dataset's id may stand for one with categories.
@@ -144,6 +148,7 @@ def fit(
             options["loss"],
             options["categories"],
             search["method"],
+            search["prune"],
             *uncertainty.values(),
             is_id(data),
             IS_A_SYSTEM.search(expression),

@@ -94,21 +94,26 @@ device_options = together(
     ),
     click.option("--precision", type=click.Choice(get_args(Precision)), help="On a GPU.  [default: float64]"),
 )
+loss_option = click.option(
+    "--loss", type=_loss, metavar="NAME|JSON", help="[default: gaussian with a sigma, else mse]"
+)
+functions_option = click.option(
+    "--functions", type=_text_of, metavar="FILE", help="Python's `def`s, which formulas may call."
+)
+series_option = click.option(
+    "--series", metavar="COLUMN", help="For a system: labels of separate trajectories."
+)
 model_options = together(
     click.option("--parameters", type=_names, metavar="A,B", help="Names for them, in place of t0, t1, ..."),
     click.option(
         "--literals", type=click.Choice(["constants", "parameters"]), help="Whether decimals are parameters."
     ),
-    click.option(
-        "--loss", type=_loss, metavar="NAME|JSON", help="[default: gaussian with a sigma, else mse]"
-    ),
+    loss_option,
     click.option(
         "--dialect", type=click.Choice(get_args(Dialect)), help="The tool that printed the expression."
     ),
-    click.option(
-        "--functions", type=_text_of, metavar="FILE", help="Python's `def`s, which the expression may call."
-    ),
-    click.option("--series", metavar="COLUMN", help="For a system: labels of separate trajectories."),
+    functions_option,
+    series_option,
     click.option("--accuracy", type=float, help="For a system: the relative tolerance.  [default: 1e-8]"),
     click.option(
         "--variables", type=click.Choice(["names", "positions"]), help="What a name such as x1 means."
@@ -130,6 +135,11 @@ def connect(url: str | None, data_dir: str | None, unneeded: tuple[str, ...] = _
 
 def take_dataset(data: str, options: dict[str, Any], unneeded: tuple[str, ...] = _ALL_KERNELS) -> Dataset:
     """A file is registered, and an id looked up. The options that this uses are removed."""
+    return connected_to(data, options, unneeded)[1]
+
+
+def connected_to(data: str, options: dict[str, Any], unneeded: tuple[str, ...]) -> tuple[Client, Dataset]:
+    """As `take_dataset`, with the client too."""
     known = bool(is_id(data)) and not Path(data).exists()
     if not known:
         Path(data).open("rb").close()
@@ -144,7 +154,7 @@ def take_dataset(data: str, options: dict[str, Any], unneeded: tuple[str, ...] =
     warn(dataset.warnings, err=True)
     if dataset.dropped:
         click.echo(f"{dataset.dropped:,} rows with missing cells were dropped", err=True)
-    return dataset
+    return client, dataset
 
 
 def chosen_targets(dataset: Dataset, options: dict[str, Any]) -> list[str]:

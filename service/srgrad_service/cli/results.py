@@ -64,6 +64,8 @@ def describe(found: Fit, report: Report, dataset: Dataset, targets: list[str], i
     roles = {"target": targets, "sigma": map(dataset.sigmas.get, targets), "weights": [dataset.weights]}
     lines = [(role, text) for role, names in roles.items() if (text := ", ".join(filter(None, names)))]
     lines.append(("loss", f"{number(found.loss)} ({report.loss_name})"))
+    if found.pruned:
+        lines += [("pruned", found.pruned.formula), ("pruned loss", number(found.pruned.loss))]
     if not math.isnan(report.chi_square):
         test = f"{number(report.chi_square)} on {number(report.dof)} degrees of freedom"
         lines.append(("chi-square", test + f", p = {report.p_value:.3g}" * math.isfinite(report.p_value)))

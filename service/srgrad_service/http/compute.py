@@ -24,6 +24,7 @@ from srgrad_service.operations.fit import fit
 from srgrad_service.operations.groups import fit_groups
 from srgrad_service.operations.predict import derivatives, predict
 from srgrad_service.operations.report import report
+from srgrad_service.operations.simplify import simplify
 from srgrad_service.operations.trees import add_tree
 from srgrad_service.service import JSON, Service, Writer
 from srgrad_service.wire import replies, requests
@@ -74,7 +75,7 @@ _OF_GROUPS = (
     "standard_errors",
     "chi_square",
 )
-_OF_GROUPS_IF_ASKED = "scale", "gradient", "cause", "validation_loss", "formula", "report"
+_OF_GROUPS_IF_ASKED = "scale", "gradient", "cause", "validation_loss", "formula", "report", "pruned"
 _OF_PREDICTED_ROWS = "predictions", "confidence_band", "prediction_band", "targets", "weights", "sigma"
 _OF_DERIVED_ROWS = "jacobian", "jvp", "inputs", "residuals", "residual_jacobian"
 
@@ -92,6 +93,8 @@ def _routes(service: Service) -> list[Route]:
               fit_groups, requests.GroupsRequest, replies.GroupsReply, _OF_GROUPS + _OF_GROUPS_IF_ASKED),
         Route("trees", "Compile a tree and get its id",
               partial(add_tree, service.trees), requests.TreeRequest, replies.TreeReply),
+        Route("simplify", "Remove the spare nodes and parameters of many trees",
+              simplify, requests.SimplifyBatch, replies.SimplifyResults),
         Route("predict", "The model's value on each row",
               predict, requests.PredictRequest, replies.PredictReply, _OF_PREDICTED_ROWS),
         Route("predict/batch", "The values of many trees on each row",

@@ -24,6 +24,7 @@ _BODIES: dict[str, dict[str, Any]] = {
     "fit": {"expression": "a*exp(-b*x0)", "parameters": ["a", "b"], "formula": True},
     "fit/batch": {"items": _POPULATION, "max_iterations": 20, "report": True},
     "fit/groups": {"expression": _DECAY["expression"], "by": "well", "standard_errors": True},
+    "simplify": {"items": [{"expression": "t0*exp(t1 - t2*x0)", "theta": [1.0, 0.7, 0.5]}]},
     "trees": {"expression": _DECAY["expression"]},
     "predict": _DECAY | {"X": [[0.5], [10]]},
     "predict/batch": {"items": _POPULATION, "rows": {"stop": 2}},

@@ -36,6 +36,7 @@ _NAMES = {
     "FitResults": "FitResult",
     "PredictResults": "PredictResult",
     "ReportResults": "ReportResult",
+    "SimplifyResults": "SimplifyResult",
     "JobResults": "JobResult",
 }
 _INHERITED = {

@@ -37,6 +37,8 @@ _GPU_CHUNKS = 10
 # The cost of an item is estimated from about so many, spread over the job.
 _SAMPLED_ITEMS = 50
 _SECONDS_TO_STORE_AN_ITEM = 1e-5
+# Twice what a number takes in JSON, since the sampled items may be smaller than the rest.
+_BYTES_A_NUMBER = 50
 
 
 def _batch(context: Context, kind: str, options: dict[str, Any], items: list[Any]) -> Prepared:
@@ -55,9 +57,18 @@ def submit_job(jobs: JobStore, context: Context, request: JobRequest, _: ItemCol
         context, request.kind, options | _names_of_the_loss(request) | _a_target(context, request), []
     )
     sample = request.items[:: total // _SAMPLED_ITEMS + 1]
+    numbers = context.numbers
     seconds = max(_batch(context, request.kind, options, sample).seconds - empty.seconds, A_WAIT)
     gpu = request.device == "gpu"
     size = min(int(_SECONDS_A_CHUNK * len(sample) / seconds), _MOST_ITEMS) * (_GPU_CHUNKS if gpu else 1)
+    if request.keep:
+        # Items race within their chunk, which is therefore as large as a batch and its reply may be.
+        room = (
+            context.settings.max_reply_bytes
+            * len(sample)
+            // (_BYTES_A_NUMBER * (context.numbers - numbers + 1))
+        )
+        size = min(context.settings.max_batch_items, room)
     size = max(size, total // _MOST_CHUNKS + 1)
 
     def run() -> JobReply:
@@ -157,6 +168,11 @@ class Chunk:
             except DeadlineExceeded as late:
                 return Results([failures({0: late})]).objects()[0]
 
-        results = [run_alone(item) for item in items] if options.get("timeout") else run(items, cancellation)
+        if not options.get("timeout"):
+            results = run(items, cancellation)
+        elif options.get("keep"):
+            results = run(items, cancellation.within(options["timeout"] * len(items)))
+        else:
+            results = [run_alone(item) for item in items]
         cancellation.check()
         return encode(results)

@@ -7,7 +7,8 @@ import numpy as np
 
 from srgrad_engine import api
 from srgrad_engine.optimizers.states import Settings
-from srgrad_engine.parsing.printing import to_text
+from srgrad_engine.parsing.printing import to_texts
+from srgrad_engine.population import Population
 from srgrad_engine.theta import scale_entries, without_scale
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
 from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES, device_column, evaluation_columns
@@ -18,7 +19,7 @@ from srgrad_service.operations.report import report_columns
 from srgrad_service.operations.warnings import residual_pattern, warnings_by_item
 from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import Stop
-from srgrad_service.wire.requests import CONFIDENCE, Batch, FitOptions
+from srgrad_service.wire.requests import CONFIDENCE, Batch, FitOptions, Race
 from srgrad_service.wire.results import Coded, Columns, Sparse
 
 STOPS = get_args(Stop)
@@ -43,6 +44,7 @@ def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
         request.explain,
         CONFIDENCE if request.report else None,
         context.settings.timeout,
+        request.prune,
     )
 
 
@@ -54,10 +56,16 @@ def fit(context: Context, request: FitOptions, items: ItemColumns) -> Prepared:
         return columns | device_column(context, trees)
 
     loss = context.loss(request)
-    work = api.fits(items_of(context, request, items, loss), loss, fit_options(context, request))
+    keep = request.keep if isinstance(request, Race) else None
+    work = api.fits(items_of(context, request, items, loss), loss, fit_options(context, request), keep)
     prepared = context.prepared(work, fields, isinstance(request, Batch), FEWER_ITEMS)
     # A fit's length is not known beforehand, so none runs on the event loop.
     return prepared._replace(seconds=max(prepared.seconds, A_WAIT))
+
+
+def _formulas(context: Context, population: Population) -> list[str]:
+    written = population.as_written()[0] if population.labelled else population
+    return to_texts(population.trees, context.schema, written.thetas)
 
 
 def fit_columns(context: Context, request: FitOptions, found: api.FitResults, layouts: Coded) -> Columns:
@@ -84,9 +92,10 @@ def fit_columns(context: Context, request: FitOptions, found: api.FitResults, la
     if found.evaluated:
         columns |= evaluation_columns(context, request, found.evaluated)
     if request.formula:
-        written = population.as_written()[0].thetas if population.labelled else fitted.thetas
-        pairs = zip(population.trees, written.lists(), strict=True)
-        columns["formula"] = [to_text(tree.tape, context.schema, theta) for tree, theta in pairs]
+        columns["formula"] = _formulas(context, population)
+    if found.pruned:
+        pruned, losses = found.pruned
+        columns["pruned"] = {"formula": _formulas(context, pruned), "loss": losses, "nodes": pruned.nodes}
     if found.reports:
         columns["report"] = report_columns(population, found.reports, names)
     return columns

@@ -32,6 +32,7 @@ _EXTRAS = {
     "validation_rows": "validation_loss",
     "formula": "formula",
     "report": "report",
+    "prune": "pruned",
 }
 
 

@@ -14,7 +14,7 @@ from srgrad_service.datasets.labels import category_of
 from srgrad_service.models.parser import Reading
 from srgrad_service.operations.context import Context
 from srgrad_service.wire.items import ItemColumns
-from srgrad_service.wire.requests import Batch, GroupsRequest, Item, Names, Notation, Options
+from srgrad_service.wire.requests import Batch, GroupsRequest, Model, Names, Notation, Options
 
 
 def reading_for(notation: Notation, own: Names, loss: Loss | None) -> Reading:
@@ -32,7 +32,7 @@ def items_of(context: Context, request: Options, columns: ItemColumns, loss: Los
     scopes: dict[int, Scope] = (
         {place: _scope(item) for place, item in columns.whole.items()} if isinstance(request, Batch) else {}
     )
-    trees, schema = _trees(context, request, columns, loss), context.schema
+    trees, schema = trees_of(context, request, columns, loss), context.schema
     # Each group is a series of its own.
     series = request.series or (request.by if isinstance(request, GroupsRequest) else None)
     return Items(
@@ -59,8 +59,8 @@ def _of_all_targets(tree: Tree | Refusal, schema: Schema) -> Tree | Refusal:
     return tree
 
 
-def _trees(
-    context: Context, request: Options, columns: ItemColumns, loss: Loss | None
+def trees_of(
+    context: Context, request: Notation, columns: ItemColumns, loss: Loss | None
 ) -> list[Tree | Refusal]:
     """Find or parse each item's tree. Texts that are read alike are parsed together."""
     expressions, ids, whole = columns.expressions, columns.ids, columns.whole
@@ -101,5 +101,5 @@ def _theta_length(columns: ItemColumns, places: Sequence[int], loss: Loss | None
     return None if theta is None else max(len(theta) - (loss.head.trailing if loss else 0), 0)
 
 
-def _scope(body: Item | Options) -> Scope:
+def _scope(body: Model | Options) -> Scope:
     return Scope._make(map(vars(body).get, Scope._fields))

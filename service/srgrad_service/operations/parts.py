@@ -12,7 +12,7 @@ from srgrad_engine.errors import Refusal, detached
 from srgrad_engine.parsing.tokens import IDENTIFIER
 from srgrad_service.operations.context import Context, Prepared
 from srgrad_service.wire.items import ItemColumns
-from srgrad_service.wire.requests import Batch, CustomLoss, LossOptions
+from srgrad_service.wire.requests import Batch, CustomLoss, Item, LossOptions
 from srgrad_service.wire.results import Results, failures
 
 Request = TypeVar("Request", bound=LossOptions)
@@ -55,7 +55,11 @@ def _kinds(request: LossOptions, items: ItemColumns) -> dict[tuple[str | None, t
     if isinstance(request.loss, CustomLoss):
         declared = set(shared).union(*(item.parameters or () for item in items.whole.values()))
         named = not declared.isdisjoint(IDENTIFIER.findall(str(request.loss.expression)))
-    own = {place: item.target for place, item in items.whole.items() if item.target is not None}
+    own = {
+        at: item.target
+        for at, item in items.whole.items()
+        if isinstance(item, Item) and item.target is not None
+    }
     by_kind: dict[tuple[str | None, tuple[str, ...]], list[int]] = {}
     for place in range(len(items) if named or own else 0):
         kind = own.get(place, request.target), items.names(place, request) if named else shared

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from srgrad_engine.arrays import Ragged
 from srgrad_engine.errors import Refusal
 from srgrad_service.wire.decoding import validated
-from srgrad_service.wire.requests import Batch, Expression, Item, Names, Vector
+from srgrad_service.wire.requests import Batch, Expression, Item, Model, Names, Vector
 
 # The fields that nearly all items have, and most have no others. They are checked a column at a time.
 _STRICT = ConfigDict(strict=True)
@@ -32,7 +32,7 @@ class ItemColumns:
     expressions: list[Any]
     ids: list[Any]
     thetas: Ragged | list[Any]
-    whole: dict[int, Item] = field(default_factory=dict)
+    whole: dict[int, Model] = field(default_factory=dict)
     refusals: dict[int, Refusal] = field(default_factory=dict)
     rows: dict[str, Any] | None = None
 
@@ -61,7 +61,7 @@ class ItemColumns:
                 apart |= {at: items[at] for at in places}
         return cls(columns[0], columns[1], columns[2]).with_whole_items(request.item_kind, apart)
 
-    def with_whole_items(self, kind: type[Item], unchecked: dict[int, Any]) -> "ItemColumns":
+    def with_whole_items(self, kind: type[Model], unchecked: dict[int, Any]) -> "ItemColumns":
         """Check some items one by one, by place, and put them in the columns. A refused one has no fields."""
         if not unchecked:
             return self
@@ -71,7 +71,7 @@ class ItemColumns:
             try:
                 item = self.whole[place] = validated(kind, fields)
             except Refusal as refusal:
-                item, self.refusals[place] = Item(), refusal.with_traceback(None)
+                item, self.refusals[place] = kind(), refusal.with_traceback(None)
             self.expressions[place], self.ids[place], thetas[place] = item.expression, item.tree, item.theta
         return self
 

@@ -11,7 +11,7 @@ from srgrad_service.wire.requests import Device
 Number: TypeAlias = float | None
 Label: TypeAlias = int | str
 Status: TypeAlias = Literal["ok", "non_finite"]
-Stop: TypeAlias = Literal["converged", "max_iterations", "no_progress", "deadline"]
+Stop: TypeAlias = Literal["converged", "max_iterations", "no_progress", "deadline", "dropped"]
 WarningCode: TypeAlias = Literal[
     "plateau",
     "diverging",
@@ -245,6 +245,17 @@ class ReportReply(Described):
     """Why a figure is null, or should not be trusted."""
 
 
+class Pruned(Described):
+    """A fit without the terms and digits that the data do not support."""
+
+    formula: str
+    """With the refitted values in it."""
+    loss: Number
+    """Of that formula."""
+    nodes: int
+    """Its size."""
+
+
 class FitReply(EvaluateReply):
     """A fitted theta, its loss, and how the search went."""
 
@@ -266,6 +277,8 @@ class FitReply(EvaluateReply):
     """With `formula`, the expression with the fitted values in it."""
     report: NotRequired[ReportReply]
     """With `report`, the reply of /report at the fitted theta."""
+    pruned: NotRequired[Pruned]
+    """With `prune`, the simplest formula that describes the data as well."""
 
 
 class GroupWarning(FitWarning):
@@ -321,6 +334,8 @@ class GroupsReply(Described):
     """With `formula`, each group's expression with its fitted values."""
     report: NotRequired[list[ReportReply | None]]
     """With `report`, each group's."""
+    pruned: NotRequired[list[Pruned | None]]
+    """With `prune`, each group's simplest formula."""
     device: NotRequired[Device]
     """Where it ran, if a GPU was asked for."""
 
@@ -336,6 +351,30 @@ class FitResults(Described):
     """A fit for each item, in order."""
 
     results: list[FitReply | Failure]
+    """One for each item, in order. That of a refused item has the `status` `error`."""
+
+
+class SimplifyReply(Described):
+    """A model without spare nodes or parameters."""
+
+    status: Literal["ok"]
+    """Always `ok`."""
+    expression: str
+    """Its parameters are t0, t1 and so on."""
+    theta: list[float] | None
+    """Gives the values of the original at its theta. Null if the item had none."""
+    nodes: int
+    """The size of the tree."""
+    parameters: int
+    """How many entries theta has."""
+    key: str
+    """Equal for models that differ only in how they are written or parametrised."""
+
+
+class SimplifyResults(Described):
+    """A simplified model for each item, in order."""
+
+    results: list[SimplifyReply | Failure]
     """One for each item, in order. That of a refused item has the `status` `error`."""
 
 

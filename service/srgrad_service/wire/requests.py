@@ -271,8 +271,8 @@ class TreeRequest(Notation):
     """A formula, a program, a nested tree or a postfix list."""
 
 
-class Item(Names):
-    """A model at a theta, on some rows. In a batch, what it leaves out is taken from the batch."""
+class Model(Names):
+    """A model at a theta. In a batch, what it leaves out is taken from the batch."""
 
     expression: Expression | None = None
     """A formula, a program, a nested tree or a postfix list. Give this or `tree`."""
@@ -280,10 +280,6 @@ class Item(Names):
     """An id from /trees."""
     theta: ForEach[FiniteFloat] | None = None
     """A list, or an object whose keys stand for `parameters`."""
-    rows: RowChoice | None = None
-    """The rows to use; by default all."""
-    target: str | None = None
-    """Of a dataset with several targets, the one to use; by default all."""
 
     @model_validator(mode="after")
     def _listed(self) -> Self:
@@ -294,6 +290,15 @@ class Item(Names):
                 raise ValueError("theta's keys and `parameters` differ; leave out `parameters`")
             self.parameters, self.theta = names, [self.theta[name] for name in names]
         return self
+
+
+class Item(Model):
+    """A model at a theta, on some rows. In a batch, what it leaves out is taken from the batch."""
+
+    rows: RowChoice | None = None
+    """The rows to use; by default all."""
+    target: str | None = None
+    """Of a dataset with several targets, the one to use; by default all."""
 
 
 class Prior(Body):
@@ -349,7 +354,7 @@ class FitItem(Item, Limits):
 class Batch(Body):
     """A request of many items. Each is checked apart, as an `item_kind`, so that a bad one harms no other."""
 
-    item_kind: ClassVar[type[Item]] = Item
+    item_kind: ClassVar[type[Model]] = Item
     items: list[Any]
     """Each is answered in its place, and a bad one harms no other."""
 
@@ -420,10 +425,19 @@ class FitOptions(EvaluateOptions, Limits):
     """Also give the expression with the fitted values in it."""
     report: bool = False
     """Also give the reply of /report at the fitted theta."""
+    prune: bool = False
+    """Also give the formula without the terms and digits that the data do not support."""
     batch_size: Annotated[int, Field(ge=1, le=1_000_000)] = 512
     """For Adam."""
     learning_rate: Annotated[FiniteFloat, Field(gt=0)] = 0.1
     """For Adam."""
+
+
+class Race(Body):
+    """The option of many fits that are only wanted for the best of them."""
+
+    keep: Positive | None = None
+    """Race the items on a sample of the rows, and finish only so many on all."""
 
 
 class PredictOptions(LossOptions, OfAFit):
@@ -507,7 +521,7 @@ class EvaluateBatch(EvaluateOptions, Batch):
     """Each is answered in its place, and a bad one harms no other."""
 
 
-class FitBatch(FitOptions, Batch):
+class FitBatch(FitOptions, Race, Batch):
     """Models to fit."""
 
     item_kind = FitItem
@@ -531,6 +545,16 @@ class ReportBatch(ReportOptions, Batch):
     """Each is answered in its place, and a bad one harms no other."""
 
 
+class SimplifyBatch(Notation, Batch):
+    """Models to simplify. Each may have a theta."""
+
+    item_kind = Model
+    items: list[SkipValidation[Model]]
+    """Each is answered in its place, and a bad one harms no other."""
+    target: str | None = None
+    """Of a dataset with several targets, the one that the models are for."""
+
+
 class DerivativesRequest(LossOptions, Item):
     """A model, and which of its derivatives to give."""
 
@@ -552,7 +576,7 @@ class DerivativesRequest(LossOptions, Item):
     """Give the Jacobian of those residuals."""
 
 
-class JobRequest(FitOptions):
+class JobRequest(FitOptions, Race):
     """A batch of either kind, with the options of that kind. `timeout` is for each item."""
 
     kind: Literal["fit", "evaluate"]

@@ -13,7 +13,7 @@ from srgrad_service.wire.arrow import FIELDS
 from srgrad_service.wire.arrow.streams import is_list, is_number, is_text
 from srgrad_service.wire.decoding import parsed, require_few_items, validated
 from srgrad_service.wire.items import ItemColumns
-from srgrad_service.wire.requests import Batch, FitItem, Item, JobRequest
+from srgrad_service.wire.requests import Batch, FitItem, JobRequest, Model
 
 
 def takes_arrow(model: type[BaseModel]) -> int:
@@ -51,7 +51,7 @@ def items_in(request: Any, tables: list[Any]) -> ItemColumns:
     return items
 
 
-def _require_types(kind: type[Item], table: Any) -> None:
+def _require_types(kind: type[Model], table: Any) -> None:
     for name, held in zip(table.column_names, table.schema.types, strict=True):
         if name not in kind.model_fields:
             raise InvalidRequest(f"unknown column {quoted(name)}{nearest(name, list(kind.model_fields))}")
@@ -67,7 +67,7 @@ def _holds_vectors(kind: Any) -> bool:
     return is_list(kind) and (is_number(kind.value_type) or pa.types.is_null(kind.value_type))
 
 
-def _items(kind: type[Item], table: Any) -> ItemColumns:
+def _items(kind: type[Model], table: Any) -> ItemColumns:
     _require_types(kind, table)
     count, columns = table.num_rows, dict(zip(table.column_names, table.columns, strict=True))
     expressions, ids = (

@@ -1,0 +1,1 @@
+"""Simplifying trees exactly, without data."""
