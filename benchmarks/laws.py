@@ -92,30 +92,24 @@ def is_found(
     return bool(np.mean(errors < 1e-4) > 0.9)
 
 
-def trial(client: Client, law: Law, seed: int, arguments: argparse.Namespace) -> tuple[int, bool]:
-    """The law's size, and whether it is our search's one choice, or anywhere on Operon's front."""
+def trial(client: Client, law: Law, seed: int, arguments: argparse.Namespace) -> tuple[int, bool, bool]:
+    """The law's size, and whether it is the search's first choice, and whether it is on its front."""
     rng = np.random.default_rng(seed)
     rows, outside = law.rows(rng, False), law.rows(rng, True)
     clean, noisy = client.register(rows), rows.copy()
     noisy[:, -1] += arguments.noise * np.sqrt(np.mean(rows[:, -1] ** 2)) * rng.normal(size=len(rows))
-    [truth] = client.register(
-        {**dict(zip(law.ranges, rows.T, strict=False)), "law": rows[:, -1]},
-        target="law",
-        features=list(law.ranges),
-    ).simplify([law.formula])
+    named = dict(zip([*law.ranges, "law"], rows.T, strict=True))
+    [truth] = client.register(named, target="law", features=list(law.ranges)).simplify([law.formula])
     if arguments.search == "srgrad":
-        formulas, notation = (
-            [find_formulas(client.register(noisy), seconds=arguments.seconds, seed=seed).best.formula],
-            {},
-        )
+        front = find_formulas(client.register(noisy), seconds=arguments.seconds, seed=seed)
+        formulas, notation = [one.formula for one in (front.best, *front.formulas)], {}
     else:
-        formulas, notation = (
-            operon_formulas(noisy, arguments.seconds, seed, **[*SETTINGS.values()][-1]),
-            {"dialect": "operon"},
-        )
-    return truth.nodes, any(
+        formulas = operon_formulas(noisy, arguments.seconds, seed, **[*SETTINGS.values()][-1])
+        notation = {"dialect": "operon"}
+    found = [
         is_found(clean, outside, text, truth.nodes, arguments.noise > 0, **notation) for text in formulas
-    )
+    ]
+    return truth.nodes, found[0], any(found)
 
 
 if __name__ == "__main__":
@@ -130,16 +124,8 @@ if __name__ == "__main__":
     with serving() as (_, client):
         for name, laws in collections(arguments.feynman):
             results = [trial(client, law, seed, arguments) for seed, law in enumerate(laws)]
-            short = [found for nodes, found in results if nodes <= SHORT]
-            missed = " ".join(
-                f"{at}{'*' * (nodes <= SHORT)}" for at, (nodes, found) in enumerate(results) if not found
-            )
-            table.append(
-                (
-                    name,
-                    f"{sum(found for _, found in results)} of {len(laws)}",
-                    f"{sum(short)} of {len(short)}",
-                    missed,
-                )
-            )
-    show(["Laws", "Found", f"Of up to {SHORT} nodes", "Missed, with * if short"], table)
+            nodes, first, on_front = np.array(results).T
+            short = nodes <= SHORT
+            counts = first.sum(), on_front.sum(), short.sum(), first[short].sum(), on_front[short].sum()
+            table.append((name, len(laws), *counts, " ".join(map(str, np.flatnonzero(1 - first)))))
+    show(["Laws", "All", "Chosen", "On the front", "Short", "Chosen", "On the front", "Not chosen"], table)

@@ -228,7 +228,7 @@ def pruned_from(reply: Mapping[str, Any]) -> Pruned:
 def simplified_from(reply: Mapping[str, Any]) -> Simplified:
     if "error" in reply:
         return Simplified("error", "", None, 0, 0, "", _error(reply))
-    theta = None if reply.get("theta") is None else floats(reply["theta"])
+    theta = None if reply.get("theta") is None else np.asarray(reply["theta"], np.float64)
     return Simplified(
         "ok", reply["expression"], theta, reply["nodes"], reply["parameters"], reply["key"], None
     )

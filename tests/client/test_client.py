@@ -78,7 +78,8 @@ def test_the_public_surface():
     assert " ".join(srgrad.__all__) == (
         "AsyncClient AsyncDataset AsyncJob Client Dataset DeadlineExceeded Evaluation Fit GroupFits"
         " InvalidDataset InvalidExpression InvalidRequest InvalidTheta Job NotFound Objective"
-        " Population Prediction Progress Report SrgradError TooLarge Tree Unauthorized Unavailable"
+        " Population Prediction Progress Pruned Report Simplified SrgradError TooLarge Tree"
+        " Unauthorized Unavailable"
     )
     assert methods(AsyncClient) == methods(Client)
     assert methods(srgrad.AsyncDataset) == methods(srgrad.Dataset) - {"objective", "population"}

@@ -118,6 +118,12 @@ def test_a_pages_fit_prints_what_it_shows(server, page, tmp_path):
     assert imread(tmp_path / "fit.png").std() > 0
 
 
+def test_the_search_prints_the_law_that_the_pages_show(server):
+    law = output(BIN / "srgrad", "search", "examples/pendulum.csv", "--url", server.url).split("\n\n")[1]
+    assert law in (ROOT / "README.md").read_text()
+    assert blocks("docs/search.md", "text", server)[0].endswith(f"\n{law}\n")
+
+
 def test_the_operations_page_lists_every_setting():
     listed = set(re.findall(r"`SRGRAD_(\w+)`", (ROOT / "docs/operations.md").read_text()))
     assert {name.upper() for name in Settings.model_fields} - listed == set()

@@ -154,6 +154,20 @@ def test_a_system_is_found_from_several_series(srgrad, client, server):
     assert predicted == pytest.approx(predators([5, 2], times), rel=1e-5)
 
 
+def test_a_chaotic_system_is_found_from_its_slopes(local):
+    def rates(_, state):
+        x, y, z = state
+        return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
+
+    times = np.linspace(0, 20, 4001)
+    x, y, z = solve_ivp(rates, (0, 20), [-8, 7, 27], t_eval=times, rtol=1e-10, atol=1e-10).y
+    data = local.register({"t": times, "x": x, "y": y, "z": z}, target=["x", "y", "z"])
+    best = find_system(local, data, generations=8, seed=0, operators="+,-,*").best
+    assert data.predict(best.formula, rows=range(200)) == pytest.approx(
+        np.column_stack([x, y, z])[:200], abs=0.05
+    )
+
+
 def test_too_few_rows_for_a_system(local):
     with pytest.raises(InvalidRequest, match="6 rows"):
         find_system(local, local.register(X[:4, :2]))

@@ -79,3 +79,22 @@ def test_keep_is_for_many_fits(data):
         data.fit("t0*x0", keep=1, target="y")
     with pytest.raises(InvalidRequest, match="keep"):
         data.fit_batch(MODELS, keep=0, target="y")
+
+
+def test_weights_sigma_and_shards_race_as_one_table_does(client):
+    rows, rng = DATA["heavy-tailed features"](9000), np.random.default_rng(0)
+    columns = {f"x{at}": rows[:, at] for at in range(5)} | {
+        "y": rows[:, -1],
+        "w": rng.integers(0, 3, 9000),
+        "s": rng.uniform(1, 2, 9000),
+    }
+    for roles in ({"weights": "w"}, {"sigma": "s"}, {"weights": "w", "shard_bytes": 200_000}):
+        data = client.register(columns, target="y", features=list(columns)[:5], **roles)
+        fits = data.fit_batch(MODELS, keep=1, prune=True)
+        assert (fits[2].stop, fits[2].loss) == ("converged", pytest.approx(data.fit(MODELS[2]).loss))
+        assert fits[2].pruned.loss == pytest.approx(fits[2].loss, rel=0.05)
+
+
+def test_a_race_that_runs_out_of_time_still_answers(data):
+    fits = data.fit_batch(["t0*sin(t1*x0 + t2)*x1^t3"] * 300, keep=2, prune=True, target="y", timeout=0.3)
+    assert {fit.stop or fit.error.code for fit in fits} <= {"dropped", "deadline", "converged"}

@@ -217,3 +217,12 @@ def test_long_trees_and_bad_items_harm_no_other(server):
     ]
     assert found[1].nodes == 5 * 3498 - 1
     assert [one.error.code for one in found[3:5]] == ["invalid_expression", "invalid_theta"]
+
+
+def test_work_that_would_grow_faster_than_the_tree_is_given_up(data):
+    halves = [" + ".join(f"sin({at}*x0)" for at in range(first, 900, 2)) for first in (2, 3)]
+    uses = " + ".join(f"cos(u + v + {at})" for at in range(1, 1200))
+    doubling = "v = x0 + 1; " + "v = sin(v)*v + v; " * 200 + "v"
+    texts = [f"u = {halves[0]}; v = {halves[1]}; {uses}", doubling]
+    for text, simple in zip(texts, data.simplify(texts), strict=True):
+        assert data.predict(simple.expression) == pytest.approx(data.predict(text))

@@ -153,3 +153,9 @@ def test_several_targets_run_on_it_and_systems_do_not(served, model, device):
     found, expected = data.fit(model, [1, 1, 1], device="gpu"), data.fit(model, [1, 1, 1])
     assert found.device == device
     np.testing.assert_allclose(found.theta, expected.theta, rtol=1e-7)
+
+
+def test_a_race_and_pruning_run_on_the_gpu_too(plate):
+    fits = plate.fit_batch([f"{DECAY} + t2*x0^5", "t0*x0"], device="gpu", keep=1, prune=True)
+    assert [(fit.device, fit.stop) for fit in fits] == [("gpu", "converged"), ("gpu", "dropped")]
+    assert fits[0].pruned.loss == pytest.approx(plate.fit(DECAY).loss, rel=0.02)

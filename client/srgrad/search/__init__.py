@@ -5,8 +5,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from srgrad.search._formulas import OPERATORS, SearchOptions, find_formulas
+from srgrad.search._formulas import find_formulas
 from srgrad.search._front import Formula, Front
+from srgrad.search._options import OPERATORS, SearchOptions
 from srgrad.search._systems import find_system
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from srgrad.search._text import number, parts, replaced
+from srgrad.search._text import number, parts, renamed, replaced
 
 # How often an operator is drawn, if not once.
 _WEIGHTS = {"add": 2, "mul": 2, "div": 2, "pow": 3}
@@ -111,11 +111,15 @@ class Breeder:
         """Change one subexpression, more often near the root."""
         places, chance = parts(formula).subexpressions, self.random.random()
         cut = places[int(len(places) * self.random.random() ** 1.5)]
-        if chance < 0.33:
+        if chance < 0.12:
+            old, other = self.random.sample([*self.features] * 2, 2)
+            like = renamed(formula[cut], {old.name: other.name, other.name: old.name})
+            new = like if self._one_in(2) else f"{formula[cut]} + 1.0*({like})"
+        elif chance < 0.38:
             new = self._nudged(formula[cut])
-        elif chance < 0.5:
+        elif chance < 0.54:
             new = self._around(formula[cut])
-        elif chance < 0.65:
+        elif chance < 0.67:
             gift = donor[self.random.choice(parts(donor).subexpressions)]
             new = gift if self._one_in(2) else f"{formula[cut]} + 0.01*({gift})"
         elif chance < 0.85:

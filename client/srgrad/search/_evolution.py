@@ -89,6 +89,11 @@ class Evolution:
         self._data, self._breeder, self._loss, self._notation = data, breeder, loss, notation
         self.exact, self.stage, self.models, self._tried = exact, stage, list[Model](), Counter[str]()
 
+    @property
+    def least(self) -> float:
+        """The best model's loss."""
+        return min((model.loss for model in self.models), default=math.inf)
+
     def fitted(self, formulas: Sequence[str], steps: int, tries: float = _TRIES) -> list[Model]:
         """Simplify and fit formulas, but for those that are too large or have been tried so often."""
         functions, (rows, _, most, *_) = frozenset(self._breeder.operators), self.stage
@@ -130,7 +135,7 @@ class Evolution:
         breeder, chance = self._breeder, self._breeder.random.random
         if not self.models:
             return [breeder.grown() for _ in range(_CHILDREN)]
-        least = min(self.models).loss
+        least = self.least
         # A likelihood may be negative, so the logarithm is of the excess over the best.
         by_merit = sorted(
             self.models,

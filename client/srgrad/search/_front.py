@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from srgrad import Dataset, Fit, InvalidRequest, Pruned, Report
+from srgrad import Dataset, Fit, Pruned, Report
 from srgrad.search._evolution import layers
+from srgrad.search._options import refused
 
-# A node must raise the log-likelihood by so much.
-_NATS_A_NODE = 1.0
+# A node must raise the log-likelihood by so much, beyond what the luckiest of many formulas gains by chance.
+_NATS_A_NODE, _LUCK = 1.0, 8
+# However uneven the residuals, they count as at least so many rows.
+_FEWEST_ROWS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +27,7 @@ class Formula(Pruned):
 class Front:
     """The `formulas` that are better than every smaller one, from the smallest up, and the `best` of them.
 
-    That is the smallest that is exact, or else the largest whose further nodes each add 1 to the
-    log-likelihood.
+    That is the smallest that is exact, or else the largest whose further nodes clearly raise the likelihood.
     """
 
     formulas: list[Formula]
@@ -41,17 +43,23 @@ def _nats(report: Report, rows: int) -> float:
     )
 
 
+def _evenness(report: Report) -> float:
+    """1, or less if a few rows hold most of the squared error. Then that is easily lowered by chance."""
+    if report.loss_name not in ("mse", "sse", "rmse") or not 0 < report.metrics["mse"] < math.inf:
+        return 1
+    return min(2 * (report.metrics["mae"] / report.metrics["rmse"]) ** 2, 1)
+
+
 def chosen(reports: Sequence[Report], rows: int) -> int:
     """The place of the best of some models: each is weighed against the best that is smaller."""
     best, *others = sorted(
         range(len(reports)), key=lambda at: (reports[at].loss == math.inf, reports[at].nodes)
     )
     for at in others:
-        small, large, share = reports[best], reports[at], 1.0
-        if small.loss_name in ("mse", "sse", "rmse") and small.metrics["mse"] > 0:
-            # Where a few rows hold most of the loss, as with rounded data, it is easily lowered by chance.
-            share = min(2 * (small.metrics["mae"] / small.metrics["rmse"]) ** 2, 1) ** 3
-        if share * (_nats(small, rows) - _nats(large, rows)) > _NATS_A_NODE * (large.nodes - small.nodes):
+        small, large = reports[best], reports[at]
+        share = min(max(_evenness(small) ** 2 * _evenness(large), _FEWEST_ROWS / rows), 1)
+        gain = share * (_nats(small, rows) - _nats(large, rows))
+        if gain > _NATS_A_NODE * (large.nodes - small.nodes) + min(_LUCK, rows / 5):
             best = at
     return best
 
@@ -77,7 +85,7 @@ def front_of(
             )
     if not (formulas := layers(reports)):
         errors = (fit.error for fit in [*fits, *again] if fit.error)
-        raise next(errors, InvalidRequest("no formula has a finite loss", "invalid_request"))
+        raise next(errors, refused("no formula has a finite loss"))
     if exact := next(filter(is_exact, formulas), None):
         return Front(formulas[: formulas.index(exact) + 1], exact)
     return Front(formulas, formulas[chosen([reports[formula] for formula in formulas], data.rows)])

@@ -13,7 +13,8 @@ except ImportError as error:
     raise ImportError("SymbolicRegressor needs scikit-learn; install the extra `sklearn`") from error
 
 from srgrad import Client, Dataset
-from srgrad.search._formulas import SearchOptions, find_formulas
+from srgrad.search._formulas import find_formulas
+from srgrad.search._options import SearchOptions, with_share
 from srgrad.search._plot import picture
 from srgrad.search._systems import find_system, temporary
 
@@ -80,7 +81,7 @@ class SymbolicRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # typ
             if self.system:
                 self._fronts = [find_system(client, data, **options)]
             else:
-                options["seconds"] = self.seconds and self.seconds / len(self._targets)
+                options = with_share(options, 1 / len(self._targets))
                 self._fronts = [find_formulas(data, name, **options) for name in self._targets]
         self._is_a_system = self.system
         self.formula_ = self._for_each([front.best.formula for front in self._fronts])

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -47,6 +47,10 @@ def with_parameters(formula: str, first: int = 0) -> tuple[str, list[float]]:
         return f"t[{first + len(theta) - 1}]"
 
     return _TOKEN.sub(lifted, formula), theta
+
+
+def renamed(formula: str, names: Mapping[str, str]) -> str:
+    return _TOKEN.sub(lambda token: names.get(token[0], token[0]), formula)
 
 
 def calls_only(expression: str, functions: frozenset[str]) -> bool:

@@ -21,7 +21,8 @@ ABS, EXP, STATE = CODES["abs"], CODES["exp"], CODES["state"]
 ONE = 0
 # The payload of an `abs` that stands for a sign which is not known. It does not count towards a key.
 EITHER_SIGN = 1.0
-_FIRST_STATE, _LAST_RANK = 1 << 36, 1 << 40
+_FIRST_STATE, _LAST_RANK, _LARGEST_SIZE = 1 << 36, 1 << 40, 1 << 30
+_STEPS_AN_ENTRY = 10
 
 # A node with its number: a term's coefficient, a factor's exponent, or 1 for a function's operand.
 ENTRY = structure(value=np.float64, node=np.int64, free=np.bool_)
@@ -59,6 +60,7 @@ PASS = structure(
     nodes=np.int64,
     entries=np.int64,
     top=np.int64,
+    steps=np.int64,
     known=np.bool_,
     expanding=np.bool_,
     clearing=np.bool_,
@@ -97,7 +99,7 @@ def scaled_of(entry: Record) -> Scaled:
 def clear(forms: Forms, known: bool, expanding: bool) -> None:
     """Begin a pass, with no node but ONE."""
     now = forms.now
-    now.nodes = now.entries = now.top = 0
+    now.nodes = now.entries = now.top = now.steps = 0
     now.known, now.expanding, now.failed = known, expanding, False
     for bucket in range(now.buckets):
         forms.nodes[bucket].first_in_bucket = -1
@@ -121,6 +123,14 @@ def times(forms: Forms, a: Scaled, b: Scaled, node: int) -> Scaled:
     value = settled(forms, a.value * b.value, free)
     forms.now.failed |= value == 0 and a.value != 0 and b.value != 0
     return scaled(value, free, node if free or value != 0 or forms.nodes[node].fragile else ONE)
+
+
+@inner_on_views
+def spend(forms: Forms, steps: int) -> bool:
+    """Count work that grows faster than a tree does, and say whether the pass may go on."""
+    forms.now.steps += steps
+    forms.now.failed |= forms.now.steps > _STEPS_AN_ENTRY * forms.now.most_entries
+    return not forms.now.failed
 
 
 @inlined
@@ -159,6 +169,8 @@ def collect(forms: Forms, base: int) -> int:
             put(stack[place], scaled_of(stack[place - 1]))
             place -= 1
         put(stack[place], moving)
+        if not spend(forms, 1 + at - place):
+            break
     kept, at = base, base
     while at < top:
         value, free, node = scaled_of(stack[at])
@@ -203,7 +215,7 @@ def node_from(forms: Forms, base: int, op: int, payload: float, fragile: bool) -
         put(forms.entries[now.entries + at], part)
         new.rank = min(new.rank, child.rank)
         new.shape = mix(mix(new.shape, child.shape), 1 if part.free else bits_of(part.value) + 128 >> 8)
-        new.size += child.size + (3 if part.free or abs(part.value) != 1 else 1)
+        new.size = min(new.size + child.size + (3 if part.free or abs(part.value) != 1 else 1), _LARGEST_SIZE)
         new.constant &= child.constant
         new.has_constants |= child.constant and op == PRODUCT
         new.rigid &= child.rigid and not part.free

@@ -72,7 +72,7 @@ def product_from(forms: Forms, base: int, scale: Scaled) -> Scaled:
         put(stack[at], scaled(0.0, False, ONE))
     if exponent.node != ONE:
         push(forms, scaled(1.0, False, function_of(forms, EXP, as_node(forms, exponent), 0.0)))
-    else:
+    elif exponent.free or exponent.value:
         scale = times(forms, scale, scaled(np.exp(exponent.value), exponent.free, ONE), ONE)
     if collect(forms, base) == 1 and not stack[base].free and stack[base].value == 1:
         forms.now.top, product = base, stack[base].node
@@ -101,7 +101,8 @@ def power(forms: Forms, a: Scaled, exponent: Scaled) -> Scaled:
     whole = not exponent.free and exponent.value == np.rint(exponent.value)
     if (whole and exponent.value == 0) or (a.node == ONE and not a.free and a.value == 1):
         return one
-    size = (a.value if whole or a.node == ONE else abs(a.value)) ** exponent.value
+    signed = a.value if whole or a.node == ONE else abs(a.value)
+    size = 1 / signed if exponent.value == -1 else signed**exponent.value
     forms.now.failed |= a.value == 0 and exponent.value < 0
     if a.node == ONE and (is_moderate(size) or (a.value == 0 and size == 0)):
         free = a.free or (exponent.free and a.value != 0)

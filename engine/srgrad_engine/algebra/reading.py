@@ -8,6 +8,8 @@ from srgrad_engine.algebra.forms import (
     ABS,
     EXP,
     ONE,
+    PRODUCT,
+    SUM,
     Forms,
     Scaled,
     node_from,
@@ -94,7 +96,7 @@ def survey(tape: Tape, positions: Records, uses: Ints) -> bool:
 def _prepared(forms: Forms, a: Scaled, op: int, place: int) -> Scaled:
     """Rearrange an operand of this operator."""
     expanding = forms.now.expanding
-    if op == NEG:
+    if op == NEG or forms.nodes[a.node].op not in (SUM, PRODUCT) or a.node == ONE:
         return a
     if op in (MUL, DIV):
         return with_powers_out(forms, a) if expanding else factored(forms, a)
@@ -113,12 +115,17 @@ def _general_power(forms: Forms, a: Scaled, b: Scaled) -> Scaled:
 
 
 @inner_on_views
-def _by_rule(forms: Forms, op: int, a: Scaled, b: Scaled) -> Scaled:
-    """Apply an operator for which the algebra has a rule. For any other, the result's node is -1."""
+def _arithmetic(forms: Forms, op: int, a: Scaled, b: Scaled) -> Scaled:
     if op in (ADD, SUB):
         return add(forms, a, b if op == ADD else scaled(-b.value, b.free, b.node))
-    if op in (MUL, DIV):
-        return multiply(forms, a, b if op == MUL else power(forms, b, scaled(-1.0, False, ONE)))
+    return multiply(forms, a, b if op == MUL else power(forms, b, scaled(-1.0, False, ONE)))
+
+
+@inner_on_views
+def _by_rule(forms: Forms, op: int, a: Scaled, b: Scaled) -> Scaled:
+    """Apply an operator for which the algebra has a rule. For any other, the result's node is -1."""
+    if op == DIV:
+        return _arithmetic(forms, op, a, b)
     if op in (NEG, _ID):
         return scaled(a.value if op == _ID else -a.value, a.free, a.node)
     if op == ABS or _AFTER_ABS[op]:
@@ -143,8 +150,8 @@ def _apply(forms: Forms, op: int, a: Scaled, b: Scaled, c: Scaled, guarded: bool
     for at in range(3):
         constant &= forms.nodes[operands[at].node].constant
         scratch[at] = operands[at].value * forms.nodes[operands[at].node].value
-    has_a_rule = op in (ADD, SUB, MUL, DIV, POW, NEG, _ID) or _EXPONENT[op] != 0
-    value = value_of(op, scratch) if constant and op not in (ADD, SUB, MUL, NEG) else np.nan
+    has_a_rule = op in (DIV, POW, NEG, _ID) or _EXPONENT[op] != 0
+    value = value_of(op, scratch) if constant and op != NEG else np.nan
     if constant and not forms.now.known and not np.isfinite(value) and (a.free or b.free or c.free):
         value = 1.0
     by_a_number = b.node == ONE and (
@@ -206,7 +213,10 @@ def read(
             a = scaled_of(positions[own.operands[0]])
             b = scaled_of(positions[own.operands[1]]) if ARITY[op] > 1 else one
             c = scaled_of(positions[own.operands[2]]) if ARITY[op] > 2 else one
-            result = _apply(forms, op, a, b, c, own.guarded, scratch)
+            if op in (ADD, SUB, MUL) or (op == DIV and not own.guarded):
+                result = _arithmetic(forms, op, a, b)
+            else:
+                result = _apply(forms, op, a, b, c, own.guarded, scratch)
         put(own, result)
         if forms.now.failed:
             return ONE

@@ -14,14 +14,22 @@ from srgrad_engine.algebra.forms import (
     put,
     scaled,
     scaled_of,
+    spend,
     times,
 )
 from srgrad_engine.algebra.products import is_moderate, multiply, power, product_from
 from srgrad_engine.algebra.sums import add, fixed_terms, push_terms, sum_from
 from srgrad_engine.native.jit import inner_on_views
 
-# The search for common factors takes the cube of a sum's terms.
-_MOST_FACTORED_TERMS = 24
+# The search for common factors takes the cube of a sum's terms, and the square of its size.
+_MOST_FACTORED_TERMS, _LARGEST_FACTORED = 24, 500
+
+
+@inner_on_views
+def _may_be_factored(forms: Forms, node: int) -> bool:
+    size = forms.nodes[node].size
+    is_small = 1 < part_count(forms, node, SUM) <= _MOST_FACTORED_TERMS and size <= _LARGEST_FACTORED
+    return bool(is_small and spend(forms, size * size // 16))
 
 
 @inner_on_views
@@ -81,7 +89,7 @@ def _exponent_in(forms: Forms, product: int, node: int) -> float:
 def with_powers_out(forms: Forms, a: Scaled) -> Scaled:
     """Take out of a sum the whole powers that all its terms have and, if `clearing`, its divisors."""
     count, common = part_count(forms, a.node, SUM), scaled(1.0, False, ONE)
-    for place in range(count if 1 < count <= _MOST_FACTORED_TERMS else 0):
+    for place in range(count if _may_be_factored(forms, a.node) else 0):
         term = part_of(forms, a.node, SUM, place).node
         for at in range(part_count(forms, term, PRODUCT)):
             node, least = part_of(forms, term, PRODUCT, at).node, np.inf
@@ -152,7 +160,7 @@ def _factors(forms: Forms, a: Scaled, other: int, shared: bool) -> Scaled:
 def factored(forms: Forms, a: Scaled) -> Scaled:
     """Merge the two terms of a sum that share the most, again and again."""
     base, stack, count = forms.now.top, forms.stack, part_count(forms, a.node, SUM)
-    if not 1 < count <= _MOST_FACTORED_TERMS:
+    if not _may_be_factored(forms, a.node):
         return a
     for at in range(count):
         push(forms, part_of(forms, a.node, SUM, at))

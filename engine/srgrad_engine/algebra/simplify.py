@@ -1,7 +1,7 @@
 """The shortest form of many trees, each with its theta and a key for its model."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -234,10 +234,11 @@ def simplify(
     values[firsts], ends = written, NODE_BYTES * offsets_of(results["nodes"])
     postfix = new[: ends[-1] // NODE_BYTES].tobytes()
     facts = pairwise(ends.tolist()), results["parameters"].tolist(), results["cost"].tolist(), trees
-    made = [
-        Tree(postfix[begin:end], parameters, cost, (), old.spread)
+    fields = (
+        (postfix[begin:end], parameters, cost, (), old.spread)
         for (begin, end), parameters, cost, old in zip(*facts, strict=True)
-    ]
+    )
+    made = list(map(tuple.__new__, repeat(Tree), fields))
     for item in np.unique(offsets.searchsorted(np.flatnonzero(tapes[:, 0] == DIFF), "right") - 1).tolist():
         made[item] = made[item]._replace(cost=cost_of(made[item].tape))
     return Simplified(made, Ragged(values, thetas.offsets), np.ascontiguousarray(results["key"]))

@@ -14,6 +14,7 @@ from srgrad_engine.algebra.forms import (
     scaled,
     scaled_of,
     settled,
+    spend,
     times,
 )
 from srgrad_engine.native.jit import inner_on_views
@@ -81,7 +82,7 @@ def _absorbed(forms: Forms, base: int, top: int, node: int, value: float) -> boo
     """Add a multiple of a node to the stack's free term of that node, if it has one."""
     if forms.nodes[node].constant:
         node, value = ONE, value * forms.nodes[node].value
-    for at in range(base, top):
+    for at in range(base, top if spend(forms, top - base) else base):
         if forms.stack[at].free and forms.stack[at].node == node:
             forms.stack[at].value += value
             return True

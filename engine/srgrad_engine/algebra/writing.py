@@ -17,6 +17,7 @@ from srgrad_engine.algebra.forms import (
     part_count,
     part_of,
     scaled,
+    spend,
 )
 from srgrad_engine.algebra.simple_numbers import form_of
 from srgrad_engine.arrays import Flags, Floats, Ints, Record, Records, Tape
@@ -194,7 +195,7 @@ def _term(forms: Forms, out: Writer, term: Scaled, negative: bool) -> int:
     top, bottom = (_on_top(out, _NONE, above), below) if root == 1 else (_NONE, _NONE)
     top, bottom = _quotient(forms, out, term.node, 1.0, top, bottom)
     done = 0.0
-    while True:
+    while spend(forms, part_count(forms, term.node, PRODUCT)):
         shared = root if root != 1 and root > done else np.inf
         for at in range(part_count(forms, term.node, PRODUCT)):
             size = _shared_exponent(out, part_of(forms, term.node, PRODUCT, at))

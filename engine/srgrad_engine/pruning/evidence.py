@@ -25,7 +25,9 @@ _ROUNDING, _INTEGRATION_ERROR = 1e-13, 30
 # A model is clearly worse than the fit if a right one would fall so far short in only this share of samples.
 _CHANCE = 0.001
 # However few rows carry the loss, they count as at least so many, and as this share of all.
-_FEWEST_ROWS, _LEAST_SHARE = 30, 0.03
+_FEWEST_ROWS, _LEAST_SHARE = 120, 0.03
+# Residuals below this share are taken for the rounding of saved digits, and may count as fewer rows.
+_SAVED_DIGITS, _FEWEST_SAVED_ROWS = 1e-4, 30
 
 
 def _sums(problem: Problem, head: Head) -> Floats:
@@ -60,29 +62,23 @@ class Evidence(NamedTuple):
     @np.errstate(all="ignore")
     def of(cls, fits: Problem) -> "Evidence":
         loss, population, rows = fits.loss, fits.population, fits.observations.astype(np.float64)
+        zeros = Ragged.zeros(fits.thetas.lengths)
+        nothing = Population(Repeated([NOTHING], fits.count), zeros, population.rows, population.row_set)
+        whole = np.nan_to_num(abs(_sums(replace(fits, population=nothing), loss.head)), posinf=0)
         sums, counted, rounding = _sums(fits, loss.head), rows, np.full(fits.count, _ROUNDING)
+        # A loss with kinks grows as the residuals do, and any other as their squares.
+        degree = 1 if loss.formula.kinks else 2
         if not (loss.formula.likelihood or loss.formula.variances):
             # Where a few rows hold most of the loss, it varies as that of a smaller sample does.
             squares = _sums(fits, Head(np.concatenate([loss.head.tape, [(SQUARE, 0)]])))
+            fewest = np.where(sums < _SAVED_DIGITS**degree * whole, _FEWEST_SAVED_ROWS, _FEWEST_ROWS)
             counted = np.fmin(
-                rows, np.maximum(3 * sums**2 / squares, np.maximum(_FEWEST_ROWS, _LEAST_SHARE * rows))
+                rows, np.maximum(3 * sums**2 / squares, np.maximum(fewest, _LEAST_SHARE * rows))
             )
         if population.systems.any():
             rounding[population.systems] = _INTEGRATION_ERROR * dynamics_in(fits.backend).integration.accuracy
-        nothing = Population(
-            Repeated([NOTHING], fits.count),
-            Ragged.zeros(fits.thetas.lengths),
-            population.rows,
-            population.row_set,
-        )
-        # A loss with kinks grows as the residuals do, and any other as their squares.
-        degree = 1 if loss.formula.kinks else 2
-        floor = rounding**degree * np.nan_to_num(
-            abs(_sums(replace(fits, population=nothing), loss.head)), posinf=0
-        )
-        return cls(
-            sums, penalties(fits), _free_counts(fits), counted / degree, floor + 1e-300, rows / counted
-        )
+        floor = rounding**degree * whole + 1e-300
+        return cls(sums, penalties(fits), _free_counts(fits), counted / degree, floor, rows / counted)
 
     def take(self, items: Ints) -> "Evidence":
         return Evidence._make(column[items] for column in self)

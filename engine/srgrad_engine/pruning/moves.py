@@ -45,7 +45,9 @@ def _dropped_terms(tape: Tape, needed: Set[int]) -> Iterator[Change]:
     for position, code in enumerate(codes):
         first = len(stack) - ARITIES[code]
         if code in (ADD, SUB):
-            yield from (Change([at], 0.0) for at, stays in stack[first:] if not stays and codes[at] not in (ADD, SUB))
+            yield from (
+                Change([at], 0.0) for at, stays in stack[first:] if not stays and codes[at] not in (ADD, SUB)
+            )
         stack[first:] = [(position, position in needed or any(stays for _, stays in stack[first:]))]
 
 
@@ -96,8 +98,12 @@ def single_moves(problem: Problem, items: Ints, errors: Floats) -> Iterator[Move
     of_the_loss = problem.population.read_by(problem.loss.head)
     for item in items.tolist():
         parameters = list(_parameters(problem, item))
-        needed = {at for entry, positions in parameters if not low[entry] <= 0 <= high[entry] for at in positions}
-        yield from (Move(item, [change]) for change in _dropped_terms(problem.population.trees[item].tape, needed))
+        needed = {
+            at for entry, positions in parameters if not low[entry] <= 0 <= high[entry] for at in positions
+        }
+        yield from (
+            Move(item, [change]) for change in _dropped_terms(problem.population.trees[item].tape, needed)
+        )
         roundings = [
             (
                 abs(number - values[entry])

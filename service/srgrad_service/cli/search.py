@@ -9,7 +9,7 @@ import numpy as np
 
 from srgrad import Dataset
 from srgrad.search import OPERATORS, Front, find_formulas, find_system
-from srgrad.search._formulas import MAX_NODES, SECONDS, feature_values
+from srgrad.search._options import MAX_NODES, SECONDS, feature_values, with_share
 from srgrad.search._plot import picture
 from srgrad_service.cli.links import link_of, modelled
 from srgrad_service.cli.options import (
@@ -70,14 +70,13 @@ def search(data: str, system: bool, plot: str | None, as_json: bool, **options: 
         raise click.UsageError("--series needs --system")
     client, dataset = connected_to(data, options, ())
     targets, series = chosen_targets(dataset, options), options.pop("series")
-    options = {name: value for name, value in options.items() if name != "target"} | {"progress": not as_json}
+    options.pop("target", None)
+    asked: Any = options | {"progress": not as_json}
     if system:
-        targets, fronts = dataset.target_names, [find_system(client, dataset, series, **options)]
+        targets, fronts = dataset.target_names, [find_system(client, dataset, series, **asked)]
         lefts = [""]
     else:
-        seconds = options["seconds"] or (None if options["generations"] else SECONDS)
-        options["seconds"] = seconds and seconds / len(targets)
-        fronts = [find_formulas(dataset, target, **options) for target in targets]
+        fronts = [find_formulas(dataset, target, **with_share(asked, 1 / len(targets))) for target in targets]
         lefts = [f"{modelled([target], options['loss'])} = " for target in targets]
     if as_json:
         names = [", ".join(targets)] if system else targets
