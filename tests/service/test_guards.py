@@ -177,7 +177,7 @@ def test_every_example_in_the_description_runs(server):
             values["job"] = reply.json()["id"]
             # The job would fail if it were still running when its dataset is deleted.
             eventually(lambda job=values["job"]: server.http.get(f"/v1/jobs/{job}").json()["state"] == "done")
-    assert len(operations) == 25
+    assert len(operations) == 26
 
 
 def test_schemathesis_finds_no_server_error(tmp_path):
