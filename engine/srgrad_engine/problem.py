@@ -8,11 +8,12 @@ import numpy as np
 
 from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
 from srgrad_engine.backends.base import Backend, Query
+from srgrad_engine.compiler.tree import NOTHING
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.limits import Limits
 from srgrad_engine.losses.loss import Loss
-from srgrad_engine.population import Population
+from srgrad_engine.population import Population, Repeated
 from srgrad_engine.weights import Weights, weigh
 
 
@@ -66,6 +67,17 @@ class Problem:
     def inside(self) -> Flags:
         """For each entry of the thetas, whether it is neither fixed nor on a bound."""
         return (self.limits.low < self.thetas.values) & (self.thetas.values < self.limits.high)
+
+    @property
+    def free(self) -> Flags:
+        """For each entry of the thetas, whether a fit would move it: it is read, and is not fixed."""
+        return self.population.used(self.loss.head) & (self.limits.low < self.limits.high)
+
+    def predicting_zero(self) -> "Problem":
+        """The model 0 in the place of each item, on the same rows and without limits."""
+        trees, thetas = Repeated([NOTHING], self.count), Ragged.zeros(self.thetas.lengths)
+        zeros = Population(trees, thetas, self.population.rows, self.population.row_set)
+        return Problem.unlimited(self.backend, zeros, self.loss, self.weights)
 
     def reduce(self, query: Query) -> Ragged:
         """Answer a query for each item, at its theta."""

@@ -70,7 +70,7 @@ class Stage(NamedTuple):
 
 
 def _nodes_once_rounded(nodes: int, expression: str) -> int:
-    """Most of the exponents that are still parameters will be 0 or ±1."""
+    """Estimate the size of an expression once its fitted exponents are rounded, mostly to 0 or ±1."""
     return nodes - 3 * expression.count("^t")
 
 

@@ -44,7 +44,7 @@ def _nats(report: Report, rows: int) -> float:
 
 
 def _evenness(report: Report) -> float:
-    """1, or less if a few rows hold most of the squared error. Then that is easily lowered by chance."""
+    """Measure how evenly the rows share the squared error: 1, or less if a few hold most of it."""
     if report.loss_name not in ("mse", "sse", "rmse") or not 0 < report.metrics["mse"] < math.inf:
         return 1
     return min(2 * (report.metrics["mae"] / report.metrics["rmse"]) ** 2, 1)

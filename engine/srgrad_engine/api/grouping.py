@@ -134,9 +134,7 @@ def _fit_groups(
     refusals = {at % count: fault for at, fault in faults.items() if weights.observations[at]}
     model = Wave([0], Population(batch.trees, batch.thetas, sets, np.zeros(1, np.int64)), weights)
     one, guessed = model.problem(backend, batch, loss), guessed_entries(batch, model)
-    needing = (
-        one.population.used(loss.head) & (one.limits.low < one.limits.high) & (one.limits.precisions == 0)
-    )
+    needing = one.free & (one.limits.precisions == 0)
     enough = weights.observations[:count] >= max(len(np.unique(one.population.as_written()[1][needing])), 1)
     enough[list(refusals)] = False
     waves = []

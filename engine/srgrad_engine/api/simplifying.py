@@ -27,7 +27,7 @@ class Simplified(NamedTuple):
 
 
 def simplifications(items: Items, deadline: Deadline) -> Work[Simplified]:
-    """An item may lack its theta. The work reads no back end."""
+    """Check and price the simplifying of each item, which may lack its theta. No back end is read."""
     batch = validate(items, None, guess=True)
     known = np.ones(len(batch.trees), np.bool_)
     known[list(batch.guessed)] = False

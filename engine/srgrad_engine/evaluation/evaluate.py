@@ -1,6 +1,5 @@
 """Loss and gradient."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +7,7 @@ import numpy as np
 from srgrad_engine.arrays import Flags, Floats, Ragged, runs
 from srgrad_engine.backends.base import SUM, Query
 from srgrad_engine.compiler.pipeline import BY_THETA, VALUE_ONLY
-from srgrad_engine.compiler.tree import NOTHING
 from srgrad_engine.losses.reduction import finish_each
-from srgrad_engine.population import Repeated
 from srgrad_engine.problem import Problem
 
 
@@ -57,7 +54,5 @@ def _with_priors(problem: Problem, numbers: Ragged) -> Evaluations:
 @np.errstate(all="ignore")
 def rounding_losses(problem: Problem) -> Floats:
     """For each item, a loss so far below that of predicting 0 that it is only rounding."""
-    nothing = replace(problem.population, trees=Repeated([NOTHING], problem.count), kept=None)
-    nothing.thetas = Ragged.zeros(problem.thetas.lengths)
-    losses = evaluate(Problem.unlimited(problem.backend, nothing, problem.loss, problem.weights)).losses
+    losses = evaluate(problem.predicting_zero()).losses
     return 1e-22 * np.nan_to_num(abs(losses), posinf=0)

@@ -1,22 +1,19 @@
 """What the rows say of a model: how far it falls short of a fit, and the length of its description."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
-from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
+from srgrad_engine.arrays import Floats, Ints, Ragged
 from srgrad_engine.backends.base import SUM, Query
 from srgrad_engine.backends.dynamics import dynamics_in
 from srgrad_engine.compiler.graph import SQUARE
 from srgrad_engine.compiler.pipeline import VALUE_ONLY
-from srgrad_engine.compiler.tree import NOTHING
 from srgrad_engine.evaluation.curvature import hessian_diagonals
 from srgrad_engine.evaluation.evaluate import penalties
 from srgrad_engine.losses.loss import Head
 from srgrad_engine.losses.reduction import TOTAL
-from srgrad_engine.population import Population, Repeated
 from srgrad_engine.problem import Problem
 from srgrad_engine.uncertainty.description_length import description_lengths
 
@@ -34,13 +31,8 @@ def _sums(problem: Problem, head: Head) -> Floats:
     return problem.reduce(Query(head, VALUE_ONLY, SUM)).values
 
 
-def free_entries(problem: Problem) -> Flags:
-    """For each entry of the thetas, whether a fit would move it."""
-    return problem.population.used(problem.loss.head) & (problem.limits.low < problem.limits.high)
-
-
 def _free_counts(problem: Problem) -> Floats:
-    return np.asarray(np.bincount(problem.thetas.owners, free_entries(problem), problem.count), np.float64)
+    return np.asarray(np.bincount(problem.thetas.owners, problem.free, problem.count), np.float64)
 
 
 class Evidence(NamedTuple):
@@ -62,9 +54,7 @@ class Evidence(NamedTuple):
     @np.errstate(all="ignore")
     def of(cls, fits: Problem) -> "Evidence":
         loss, population, rows = fits.loss, fits.population, fits.observations.astype(np.float64)
-        zeros = Ragged.zeros(fits.thetas.lengths)
-        nothing = Population(Repeated([NOTHING], fits.count), zeros, population.rows, population.row_set)
-        whole = np.nan_to_num(abs(_sums(replace(fits, population=nothing), loss.head)), posinf=0)
+        whole = np.nan_to_num(abs(_sums(fits.predicting_zero(), loss.head)), posinf=0)
         sums, counted, rounding = _sums(fits, loss.head), rows, np.full(fits.count, _ROUNDING)
         # A loss with kinks grows as the residuals do, and any other as their squares.
         degree = 1 if loss.formula.kinks else 2
@@ -112,7 +102,7 @@ class Evidence(NamedTuple):
             some = models.take(items)
             information = self.take(items).information(some, sums[items])
             lengths[items] = shortfalls[items] + description_lengths(
-                some, free_entries(some), information, sums[items]
+                some, some.free, information, sums[items]
             )
         return np.where(np.isnan(lengths), np.inf, lengths)
 

@@ -72,7 +72,7 @@ class Reports(NamedTuple):
 def report(problem: Problem, asked: Uncertainty) -> Reports:
     """Report on each item at its theta. An entry on a bound is held; one with equal bounds was not fitted."""
     loss, thetas, rows = problem.loss, problem.thetas, problem.sample_sizes
-    fitted = problem.population.used(loss.head) & (problem.limits.low < problem.limits.high)
+    fitted = problem.free
     sums, fisher = _sums_and_fisher(problem)
     values = _reduced(sums[loss.head.key], loss.formula.reduction, problem)
     found = covariances(problem, uses_sandwich(loss, asked.sandwich))
