@@ -1,6 +1,7 @@
 """Every operator and loss again, in mpmath, written from their definitions."""
 
 import operator
+from functools import partial
 
 import mpmath as mp
 
@@ -20,7 +21,12 @@ def _truth(relation):
     return lambda *operands: int(bool(relation(*operands)))
 
 
-_SAME_NAME = "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh sqrt exp expm1 log log10 log1p erf erfc sign floor ceil atan2 gamma cot sec csc"  # noqa: E501
+def _voigt(x, sigma, gamma):
+    z = (gamma - 1j * x) / (mp.sqrt(2) * sigma)
+    return mp.re(mp.exp(z * z) * mp.erfc(z)) / (sigma * mp.sqrt(2 * mp.pi)) if mp.re(z) >= 0 else mp.nan
+
+
+_SAME_NAME = "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh sqrt exp expm1 log log10 log1p erf erfc sign floor ceil atan2 gamma cot sec csc coth sech csch"  # noqa: E501
 _DEFINITIONS = {
     **{name: getattr(mp, name) for name in _SAME_NAME.split()},
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "mod")},
@@ -75,6 +81,20 @@ _DEFINITIONS = {
     "sin_over": mp.sinc,
     "trunc": int,
     "floordiv": lambda a, b: mp.floor(a / b),
+    "digamma": mp.digamma,
+    "log_ndtr": lambda a: mp.log(mp.ncdf(a)) if a < 0 else mp.log1p(-mp.ncdf(-a)),
+    "voigt_profile": _voigt,
+    "lambertw": mp.lambertw,
+    "lambertw_lower": lambda a: mp.lambertw(a, -1),
+    "wrightomega": lambda a: mp.lambertw(mp.exp(a)),
+    "dawsn": lambda a: mp.sqrt(mp.pi) / 2 * mp.exp(-a * a) * mp.erfi(a),
+    "expi": mp.ei,
+    "exp1": mp.e1,
+    "gammainc": lambda a, x: mp.gammainc(a, 0, x, regularized=True) if min(a, x) > 0 else mp.nan,
+    "gammaincc": lambda a, x: mp.gammainc(a, x, mp.inf, regularized=True) if min(a, x) > 0 else mp.nan,
+    **{f"{kind}{n}": partial(getattr(mp, f"bessel{kind}"), n) for kind in "jyik" for n in (0, 1)},
+    **{f"i{n}e": lambda a, n=n: mp.exp(-abs(a)) * mp.besseli(n, a) for n in (0, 1)},
+    **{f"k{n}e": lambda a, n=n: mp.exp(a) * mp.besselk(n, a) for n in (0, 1)},
     "xor": _truth(lambda a, b: bool(a) != bool(b)),
 }
 OPERATORS = {name: _real(definition) for name, definition in _DEFINITIONS.items()}
@@ -101,6 +121,10 @@ def _gaussian(rows):
     return _sum(lambda y, f, sigma: ((y - f) ** 2 / sigma**2 + mp.log(2 * mp.pi * sigma**2)) / 2)(rows)
 
 
+def _binomial(y, p, q):
+    return -y * mp.log(p) - (1 - y) * mp.log(q)
+
+
 # Each takes rows of (target, prediction, weight, sigma). huber has delta 0.5, and pinball tau 0.3.
 LOSSES = {
     "mse": _mse,
@@ -116,6 +140,21 @@ LOSSES = {
     "gaussian": _gaussian,
     "bernoulli": _sum(lambda y, f, _: mp.log1p(mp.exp(f)) - y * f),
     "poisson": _sum(lambda y, f, _: mp.exp(f) - y * f + mp.loggamma(y + 1)),
+}
+# These are not for just any model and target. Each is the term of a target, a model's value and α.
+LIKELIHOODS = {
+    "logit": lambda y, f, _: _binomial(y, 1 / (1 + mp.exp(-f)), 1 / (1 + mp.exp(f))),
+    "probit": lambda y, f, _: _binomial(y, mp.ncdf(f), mp.ncdf(-f)),
+    "cloglog": lambda y, f, _: _binomial(y, -mp.expm1(-mp.exp(f)), mp.exp(-mp.exp(f))),
+    "identity": lambda y, f, _: _binomial(y, f, 1 - f),
+    "negative_binomial": lambda y, f, alpha: (
+        mp.loggamma(1 / alpha)
+        + mp.loggamma(y + 1)
+        - mp.loggamma(y + 1 / alpha)
+        + (y + 1 / alpha) * mp.log1p(alpha * mp.exp(f))
+        - y * (f + mp.log(alpha))
+    ),
+    "density": lambda y, f, _: -mp.log(f),
 }
 
 

@@ -4,7 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 from srgrad._errors import error_for
@@ -20,7 +20,7 @@ _SIGNS: dict[type, Callable[..., Any]] = {
 }
 _COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
 _SAME = "sqrt exp log sin cos tan cot sec csc asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
-_SAME += " erf erfc gamma sign floor"
+_SAME += " erf erfc gamma sign floor coth sech csch digamma"
 
 
 @cache
@@ -38,6 +38,10 @@ def _functions() -> dict[str, Callable[..., Any]]:
         real = {symbol: s.Dummy(real=True) for symbol in expression.free_symbols | {feature}}
         found = expression.xreplace(real).diff(real[feature])
         return found.xreplace({dummy: symbol for symbol, dummy in real.items()})
+
+    def voigt(x: Any, sigma: Any, gamma: Any) -> Any:
+        z = (gamma - s.I * x) / (s.sqrt(2) * sigma)
+        return s.re(s.exp(z**2) * s.erfc(z), evaluate=False) / (s.sqrt(2 * s.pi) * sigma)
 
     half, small = s.Rational(1, 2), s.Float(0.001)
     relations = {"lt": s.Lt, "le": s.Le, "gt": s.Gt, "ge": s.Ge, "eq": s.Eq, "ne": s.Ne}
@@ -99,6 +103,19 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "trunc": lambda a: s.sign(a) * s.floor(abs(a)),
         "floordiv": lambda a, b: s.floor(a / b),
         "xor": indicator(lambda a, b: s.Xor(s.Ne(a, 0), s.Ne(b, 0))),
+        "log_ndtr": lambda a: s.log(s.erfc(-a / s.sqrt(2)) / 2),
+        "voigt_profile": voigt,
+        "lambertw": s.LambertW,
+        "lambertw_lower": lambda a: s.LambertW(a, -1),
+        "wrightomega": lambda a: s.LambertW(s.exp(a)),
+        "dawsn": lambda a: s.sqrt(s.pi) / 2 * s.exp(-(a**2)) * s.erfi(a),
+        "expi": s.Ei,
+        "exp1": s.E1,
+        "gammainc": lambda a, x: s.lowergamma(a, x) / s.gamma(a),
+        "gammaincc": lambda a, x: s.uppergamma(a, x) / s.gamma(a),
+        **{f"{kind}{n}": partial(getattr(s, f"bessel{kind}"), n) for kind in "jyik" for n in (0, 1)},
+        **{f"i{n}e": lambda a, n=n: s.exp(-abs(a)) * s.besseli(n, a) for n in (0, 1)},
+        **{f"k{n}e": lambda a, n=n: s.exp(a) * s.besselk(n, a) for n in (0, 1)},
     }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from srgrad_engine.arrays import Ints
 from srgrad_engine.native.jit import inner, inner_on_views
 from srgrad_engine.operators.table import CODES
-from srgrad_engine.operators.templates import ARITY, DEEPEST, TEMPLATES
+from srgrad_engine.operators.templates import ARITY, DEEPEST, FIRST_TWIN, TEMPLATES
 from srgrad_engine.operators.terms import CONST, HOLE, LEAVES, PARAM, VAR
 
 OP, OPERAND, DEPENDS, _NEXT, _BUCKET, _FIELDS = 0, 1, 4, 5, 6, 7
@@ -105,10 +105,10 @@ def apply(graph: Ints, op: int, a: int, b: int, c: int) -> int:
         exponent = float_of(graph[b, OPERAND])
         if abs(exponent) <= 4 and exponent == int(exponent):
             return _small_power(graph, a, int(exponent))
-    if op in (SIN, COS):
-        # Each is the other's derivative. Side by side, the interpreter computes both for the cost of one.
-        intern(graph, SIN, a, NONE, NONE)
-        intern(graph, COS, a, NONE, NONE)
+    if FIRST_TWIN[op]:
+        # Each is in the other's derivative. Side by side, the interpreter computes both for the cost of one.
+        intern(graph, FIRST_TWIN[op], a, b, NONE)
+        intern(graph, FIRST_TWIN[op] + 1, a, b, NONE)
     return intern(graph, op, a, b, c)
 
 

@@ -4,10 +4,21 @@ import numpy as np
 
 from srgrad_engine.arrays import Ints, Records, Tape
 from srgrad_engine.compiler.differentiate import differentiate
-from srgrad_engine.compiler.graph import MUL, NONE, OPERAND, ZERO, bits_of, instantiate, intern, new_holes
+from srgrad_engine.compiler.graph import (
+    MUL,
+    NONE,
+    OP,
+    OPERAND,
+    ZERO,
+    apply,
+    bits_of,
+    instantiate,
+    intern,
+    new_holes,
+)
 from srgrad_engine.compiler.tails import keep_in_range
 from srgrad_engine.native.jit import inner
-from srgrad_engine.operators.table import DIFF, REFERENCE
+from srgrad_engine.operators.table import AT, DIFF, REFERENCE
 from srgrad_engine.operators.templates import ARITY, BODY
 from srgrad_engine.operators.terms import CONST, HOLE, LEAVES, VAR
 
@@ -35,6 +46,8 @@ def splice(graph: Ints, forms: Records, tape: Tape, hole: int) -> Ints:
             column = graph[stack[top + 1], OPERAND]
             found = differentiate(graph, stack[top], VAR, column, column + 1, True)
             node = found[0, 1] if len(found) else ZERO
+        elif op == AT:
+            node = _with_another(graph, stack[top], stack[top + 1], stack[top + 2])
         else:
             for place in range(ARITY[op]):
                 holes[place] = stack[top + place]
@@ -43,3 +56,21 @@ def splice(graph: Ints, forms: Records, tape: Tape, hole: int) -> Ints:
         nodes[position] = stack[top] = node
         top += 1
     return nodes
+
+
+@inner
+def _with_another(graph: Ints, root: int, old: int, new: int) -> int:
+    """Build the `root` again, with a `new` node in the place of an `old` one."""
+    copies = np.arange(root + 1)
+    for node in range(old, root + 1):
+        op, a, b, c = (
+            graph[node, OP],
+            graph[node, OPERAND],
+            graph[node, OPERAND + 1],
+            graph[node, OPERAND + 2],
+        )
+        if node == old:
+            copies[node] = new
+        elif op >= LEAVES and (copies[a] != a or copies[b] != b or copies[c] != c):
+            copies[node] = apply(graph, op, copies[a], copies[b], copies[c])
+    return int(copies[root])

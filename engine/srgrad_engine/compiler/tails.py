@@ -1,7 +1,8 @@
 """Rewrites that keep a value and its derivatives in range, where an exponential inside it is not.
 
 Products, quotients and sums of `exp` and `erfc` are followed as mantissa·exp(exponent). The logarithm of one
-is then log(mantissa) + exponent, and exp(u)·erfc(v) is erfcx(v)·exp(u − v²).
+is then log(mantissa) + exponent, its Lambert W is Wright's ω of that, and exp(u)·erfc(v) is
+erfcx(v)·exp(u − v²).
 """
 
 import numpy as np
@@ -33,6 +34,7 @@ FORM = structure(mantissa=np.int64, exponent=np.int64, has_erfc=np.bool_)
 _EXP, _LOG, _ERFC, _ERFCX, _FLOOR, _MIN, _GT = (
     CODES[name] for name in ("exp", "log", "erfc", "erfcx", "floor", "min", "gt")
 )
+_LAMBERTW, _LAMBERT_BRANCH, _OMEGA = CODES["lambertw"], CODES["lambert_branch"], CODES["wrightomega"]
 # Infinite exponents are held to this, so that they do not cancel.
 _LARGEST = 1e30
 
@@ -43,7 +45,7 @@ def new_forms(graph: Ints, model: Tape, head: Tape) -> Records:
     wanted = False
     for tape in (model, head):
         for node in range(len(tape)):
-            wanted |= bool(tape[node, 0] == _LOG or tape[node, 0] == _ERFC)
+            wanted |= bool(int(tape[node, 0]) in (_LOG, _ERFC, _LAMBERTW))
     return np.zeros(len(graph) * wanted, FORM)
 
 
@@ -66,6 +68,9 @@ def _times_exp(graph: Ints, mantissa: int, exponent: int) -> int:
 def keep_in_range(graph: Ints, forms: Records, node: int) -> int:
     """Note a new node's form, from those of its operands, and give the node that should stand for it."""
     op, a, b = graph[node, OP], graph[node, OPERAND], graph[node, OPERAND + 1]
+    if op == _LAMBERT_BRANCH and b == ZERO and forms[a].exponent != NONE:
+        logarithm = _of_two(graph, ADD, _of(graph, _LOG, forms[a].mantissa), forms[a].exponent)
+        return apply(graph, WHERE, _of_two(graph, _GT, a, ONE), _of(graph, _OMEGA, logarithm), node)
     if op not in (_EXP, _ERFC, _LOG, NEG, RECIP, SQUARE, MUL, DIV, ADD, SUB):
         return node
     left, right = forms[a], forms[b]

@@ -10,7 +10,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Ints, Tape, offsets_of
 from srgrad_engine.data.spread import Spread
-from srgrad_engine.operators.table import ARITIES, CODES, DIFF, REFERENCE
+from srgrad_engine.operators.table import ARITIES, AT, CODES, DIFF, REFERENCE
 from srgrad_engine.operators.templates import NODE_COST
 from srgrad_engine.operators.terms import CONST, HOLE, PARAM
 
@@ -85,6 +85,8 @@ def cost_of(tape: Tape, model: int = 0) -> int:
         # Operands may share their nodes, so together they cost no more than all that came before.
         below = min(below, total)
         node_cost = DERIVATIVE_COST * below if code == DIFF else int(NODE_COST[code])
+        if code == AT:
+            below, node_cost = 0, stack[first]
         total += node_cost
         subtrees.append(below + node_cost)
         stack[first:] = subtrees[-1:]

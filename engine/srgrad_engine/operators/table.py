@@ -7,11 +7,13 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from srgrad_engine.operators import special as rules
 from srgrad_engine.operators.terms import LEAVES, Term, Value, op
-from srgrad_engine.vector import exponential, libm, logarithmic, piecewise, special, trigonometric
+from srgrad_engine.vector import exponential, faddeeva, libm, logarithmic, piecewise, special, trigonometric
 from srgrad_engine.vector.lanes import Lanes
+from srgrad_engine.vector.libm import from_scipy
 
 Rule: TypeAlias = Callable[..., "tuple[Value | None, ...]"]
 
@@ -39,7 +41,8 @@ class Primitive(Operator):
     `partials` takes the operands and the result f, and gives the derivative by each operand (None
     for a step function's). `taken` says when an operand reaches the result at all: where it does not,
     it contributes nothing, even if it is undefined there. `cost` is in cycles for eight rows.
-    `in_c` is its value for a GPU, of a, b and c, unless that is C's function of the same name.
+    `in_c` is its value for a GPU, of a, b and c, unless that is C's function of the same name. If it is None,
+    only the CPU has the operator. A `twin` of the same operands costs nothing more, and follows it here.
     `second_partials`, by each operand, are a short cut to the Hessian's diagonal for the commonest operators.
 
     The rest is for fits. `in_numpy` names its function in NumPy or SciPy, if that differs. It may be a
@@ -54,7 +57,8 @@ class Primitive(Operator):
     cost: int = 1
     taken: Rule | None = None
     second_partials: Rule | None = None
-    in_c: str = ""
+    in_c: str | None = ""
+    twin: bool = False
     in_numpy: str = ""
     power: float | None = None
     logarithmic: bool = False
@@ -90,10 +94,6 @@ def _unit_circle(a: Term) -> Term:
     return (1 - a) * (1 + a)
 
 
-def _bell(a: Term) -> Term:
-    return 2 / math.sqrt(math.pi) * op.exp(-op.square(a))
-
-
 def _power_partials(a: Term, b: Term, f: Term) -> tuple[Term, Term]:
     # By the base: b·a^(b−1) and not b·f/a, which is 0/0 at a = 0. For b = 0 it is 0·∞ there, hence 0.
     # By the exponent: at a = 0 with b > 0 it is 0·∞, hence 0. At a < 0 the logarithm makes it undefined.
@@ -105,31 +105,6 @@ def _atan2_partials(y: Term, x: Term, f: Term) -> tuple[Term, Term]:
     scale = op.max(abs(x), abs(y))
     inverse = op.recip(scale * (op.square(x / scale) + op.square(y / scale)))
     return x / scale * inverse, -(y / scale * inverse)
-
-
-def _digamma(a: Term) -> Term:
-    """The asymptotic series at a + 10, brought back by recurrence, and reflected for a < 0."""
-    x = op.where(a < 0, 1 - a, a)
-    z = op.square(op.recip(x + 10))
-    series: Value = 1 / 12
-    for coefficient in (-691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
-        series = z * series + coefficient
-    total = op.log(x + 10) - 0.5 / (x + 10) - z * series
-    for step in range(10):
-        total -= op.recip(x + step)
-    return total - op.where(a < 0, math.pi / op.tan(math.pi * (a - op.round(a))), 0)
-
-
-def _erfcx_partials(a: Term, f: Term) -> tuple[Term]:
-    # 2af − 2/√π cancels for a large a, so there it is the asymptotic series.
-    z = op.square(op.recip(a))
-    return (
-        op.where(
-            a < 100,
-            2 * (a * f) - 2 / math.sqrt(math.pi),
-            z * (z * (z * (z * 13.125 - 3.75) + 1.5) - 1) / math.sqrt(math.pi),
-        ),
-    )
 
 
 def _hypot(a: Term, b: Term) -> Term:
@@ -146,10 +121,13 @@ def _logaddexp(a: Term, b: Term) -> Term:
 
 def _sin_over(a: Term) -> Term:
     """Near 0 by its series, since the derivatives of the quotient cancel there."""
-    series: Value = 0.0
-    for order in range(8, -1, -1):
-        series = op.square(a) * series + (-1) ** order / math.factorial(2 * order + 1)
+    series = rules.polynomial(op.square(a), ((-1) ** k / math.factorial(2 * k + 1) for k in range(8, -1, -1)))
     return op.where(abs(a) < 0.5, series, op.sin(a) / a)
+
+
+def _scipys(name: str, partials: Rule, cost: int, **facts: Any) -> Primitive:
+    """A primitive whose value is that of SciPy's function of this name."""
+    return Primitive(name, from_scipy(name), partials, cost, in_c=None, **facts)
 
 
 # fmt: off
@@ -187,7 +165,7 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("log1p", logarithmic.log1p, lambda a, f: (op.recip(1 + a),), 32, logarithmic=True,
               margin=lambda a: 1 + a),
     Primitive("sin", trigonometric.sin, lambda a, f: (op.cos(a),), 24, second_partials=lambda a, f: (-f,),
-              angle=_itself, parity=-1),
+              angle=_itself, parity=-1, twin=True),
     Primitive("cos", trigonometric.cos, lambda a, f: (-op.sin(a),), 24, second_partials=lambda a, f: (-f,),
               angle=_itself, parity=1),
     Primitive("tan", trigonometric.tan, lambda a, f: (1 + op.square(f),), 28, angle=_itself, parity=-1),
@@ -205,15 +183,15 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Primitive("acosh", logarithmic.acosh, lambda a, f: (op.recip(op.sqrt(a - 1) * op.sqrt(a + 1)),), 50,
               margin=lambda a: a - 1),
     Primitive("atanh", logarithmic.atanh, lambda a, f: (op.recip(_unit_circle(a)),), 45, margin=_unit_circle),
-    Primitive("erf", special.erf, lambda a, f: (_bell(a),), 80, parity=-1),
-    Primitive("erfc", special.erfc, lambda a, f: (-_bell(a),), 80),
+    Primitive("erf", special.erf, lambda a, f: (rules.bell(a),), 80, parity=-1),
+    Primitive("erfc", special.erfc, lambda a, f: (-rules.bell(a),), 80),
     Primitive("sigmoid", exponential.sigmoid, lambda a, f: (f * op.sigmoid(-a),), 25,
               in_c="exp(a < 0 ? a : 0) / (1 + exp(-fabs(a)))", in_numpy="expit"),
     Primitive("softplus", logarithmic.softplus, lambda a, f: (op.sigmoid(a),), 55,
               in_c="(a > 0 ? a : 0) + log1p(exp(-fabs(a)))"),
-    Primitive("gamma", lambda a: libm.each("tgamma", a), lambda a, f: (f * _digamma(a),), 1500,
+    Primitive("gamma", lambda a: libm.each("tgamma", a), lambda a, f: (f * rules.digamma(a),), 1500,
               in_c="tgamma(a)"),
-    Primitive("lgamma", lambda a: libm.each("lgamma", a), lambda a, f: (_digamma(a),), 600,
+    Primitive("lgamma", lambda a: libm.each("lgamma", a), lambda a, f: (rules.digamma(a),), 600,
               in_numpy="gammaln"),
     Primitive("mod", piecewise.mod, lambda a, b, f: (1, -op.round((a - f) / b)), 300,
               in_c="copysign(fmod(a, b) + (fmod(a, b) != 0 && (a < 0) != (b < 0) ? b : 0), b)",
@@ -295,7 +273,7 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Composite("trunc", lambda a: op.where(a < 0, op.ceil(a), op.floor(a))),
     Composite("floordiv", lambda a, b: op.round(op.where(op.eq(b, 0), a, a - op.mod(a, b)) / b)),
     Composite("xor", lambda a, b: op.ne(op.ne(a, 0), op.ne(b, 0)), boolean=True),
-    Primitive("erfcx", special.erfcx, _erfcx_partials, 90,
+    Primitive("erfcx", special.erfcx, rules.erfcx_partials, 90,
               in_c="a < 9 ? exp(a * a) * erfc(a) : 0.5641895835477563 / (a + 0.5 / (a + 1 / (a + 1.5 / (a + 2"
                    " / (a + 2.5 / (a + 3 / (a + 3.5 / (a + 4 / (a + 4.5 / a)))))))))"),
 
@@ -304,6 +282,44 @@ OPERATORS: tuple[Primitive | Composite | Special, ...] = (
     Special("equation", 3, public=False),
     Special("ode", 3, public=False),
     Special("recurrence", 2, public=False),
+
+    # An expression, with another value in the place of a feature.
+    Special("at", 3, public=False),
+    Composite("coth", lambda a: op.recip(op.tanh(a))),
+    Composite("sech", lambda a: op.recip(op.cosh(a))),
+    Composite("csch", lambda a: op.recip(op.sinh(a))),
+    Composite("digamma", rules.digamma),
+    Composite("log_ndtr", rules.log_ndtr),
+    Composite("voigt_profile", rules.voigt_profile),
+    Primitive("faddeeva_real", lambda x, y: faddeeva.remainder(x, y).real,
+              lambda x, y, f: (rules.faddeeva_slope(x, y)[0], -rules.faddeeva_slope(x, y)[1]), 400,
+              public=False, in_c=None, margin=lambda x, y: y, twin=True),
+    Primitive("faddeeva_imaginary", lambda x, y: faddeeva.remainder(x, y).imaginary,
+              lambda x, y, f: rules.faddeeva_slope(x, y)[::-1], public=False, in_c=None),
+    Composite("lambertw", lambda a: op.lambert_branch(a, 0)),
+    Composite("lambertw_lower", lambda a: op.lambert_branch(a, -1)),
+    Primitive("lambert_branch", special.lambert_w,
+              lambda a, k, f: (op.where(abs(a) < 1, op.exp(-f), f / a) / (1 + f), None), 400,
+              public=False, in_c=None, margin=lambda a, k: a + 1 / math.e),
+    _scipys("wrightomega", lambda a, f: (f / (1 + f),), 1500),
+    _scipys("dawsn", rules.dawsn_partials, 400, parity=-1),
+    _scipys("expi", lambda a, f: (op.exp(a) / a,), 3000),
+    _scipys("exp1", lambda a, f: (-(op.exp(-a) / a),), 3000, margin=_itself),
+    _scipys("j0", lambda a, f: (-op.j1(a),), 800, parity=1, angle=_itself),
+    _scipys("j1", lambda a, f: (op.j0(a) - rules.order_one_over(a, f, -1),), 800, parity=-1, angle=_itself),
+    _scipys("y0", lambda a, f: (-op.y1(a),), 800, margin=_itself, angle=_itself),
+    _scipys("y1", lambda a, f: (op.y0(a) - f / a,), 800, margin=_itself, angle=_itself),
+    _scipys("i0", lambda a, f: (op.i1(a),), 1200, parity=1),
+    _scipys("i1", lambda a, f: (op.i0(a) - rules.order_one_over(a, f, 1),), 1200, parity=-1),
+    _scipys("i0e", lambda a, f: (op.i1e(a) - op.sign(a) * f,), 1000, parity=1),
+    _scipys("i1e", lambda a, f: (op.i0e(a) - rules.order_one_over(a, f, 1, True) - abs(f),), 1000, parity=-1),
+    _scipys("k0", lambda a, f: (-op.k1(a),), 1500, margin=_itself),
+    _scipys("k1", lambda a, f: (-op.k0(a) - f / a,), 1500, margin=_itself),
+    _scipys("k0e", lambda a, f: (f - op.k1e(a),), 1500, margin=_itself),
+    _scipys("k1e", lambda a, f: (f - op.k0e(a) - f / a,), 1500, margin=_itself),
+    _scipys("gammainc", rules.gammainc_partials, 4000, margin=lambda a, x: a * x),
+    _scipys("gammaincc", rules.gammaincc_partials, 4000, margin=lambda a, x: a * x),
+    Primitive("gamma_tail", special.gamma_tail, rules.gamma_tail_partials, 5000, public=False, in_c=None),
 )
 # fmt: on
 
@@ -313,6 +329,7 @@ ARITIES = [0] * LEAVES + [
     operator.arity if isinstance(operator, Special) else len(inspect.signature(operator.value).parameters)
     for operator in OPERATORS
 ]
-REFERENCE, DIFF = CODES["reference"], CODES["diff"]
+REFERENCE, DIFF, AT = CODES["reference"], CODES["diff"], CODES["at"]
 CONDITIONS = frozenset(operator.name for operator in OPERATORS if operator.boolean)
 PRIMITIVES = {code: operator for code, operator in BY_CODE.items() if isinstance(operator, Primitive)}
+ON_THE_GPU = {code: operator for code, operator in PRIMITIVES.items() if operator.in_c is not None}

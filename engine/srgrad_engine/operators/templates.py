@@ -69,6 +69,10 @@ DEEPEST = max(
     if a < b
 )
 COST = np.array([PRIMITIVES[code].cost if code in PRIMITIVES else 0 for code in range(len(ARITIES))])
+# For each of two twins, the code of the first. It is 0 for any other operator.
+FIRST_TWIN = np.zeros(len(ARITIES), np.int64)
+for _code, _operator in PRIMITIVES.items():
+    FIRST_TWIN[_code : _code + 2 * _operator.twin] = _code
 # What a node of a tape costs: each primitive that it is written in, and a cycle to pass each result on.
 NODE_COST = np.array([sum(COST[int(code)] + (code != HOLE) for code in TEMPLATES[a:b, 0]) for a, b in BODY])
 

@@ -6,8 +6,9 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from srgrad_engine.operators.table import BY_CODE, CODES
-from srgrad_engine.parsing import macros
+from srgrad_engine.operators.table import ARITIES, BY_CODE, CODES
+from srgrad_engine.operators.terms import Term
+from srgrad_engine.parsing import macros, r_functions
 
 # Other spellings of the table's names. Function names are read without regard to case or module.
 # fmt: off
@@ -27,6 +28,7 @@ _ALIASES = {
     "equal": "eq", "not_equal": "ne",
     "logical_and": "and", "logical_or": "or", "logical_not": "not", "logical_xor": "xor",
     "and_": "and", "or_": "or", "not_": "not",
+    "psi": "digamma", "dawson": "dawsn", "ei": "expi", "log_abs": "logabs", "pow_abs": "powabs",
     "ifelse": "where", "if_then_else": "where",
 }
 _MODULES = {
@@ -98,6 +100,8 @@ class Dialect:
     power_groups_left: bool = False
     # Patterns and their replacements, which bring rarer syntax to a form that the grammar has.
     rewrites: tuple[tuple[str, str], ...] = ()
+    # Arguments may have names, as in R.
+    named_arguments: bool = False
     # People write it, and not a search tool.
     by_hand: bool = False
     # It is SymPy's and NumPy's: a text may be a program, and ^ between conditions is xor.
@@ -135,6 +139,12 @@ class Dialect:
         return self.function(spelling) in VARIADIC and module_of(spelling) != "numpy"
 
     def macro(self, spelling: str) -> macros.Macro | None:
+        if self.named_arguments and r_functions.NAMED in spelling:
+            plain, *names = spelling.split(r_functions.NAMED)
+            code = self.function(plain)
+            of_an_operator = None if code is None else lambda x: Term(BY_CODE[code].name, (x,))
+            own = self.macro(plain) or (of_an_operator if ARITIES[code or 0] == 1 else None)
+            return own and r_functions.with_names(plain, own, names)
         name = without_module(spelling).lower()
         in_its_module = f"{module_of(spelling)}.{name}"
         if in_its_module in macros.COMMON:
@@ -190,19 +200,20 @@ DIALECTS: dict[str | None, Dialect] = {
     "r": Dialect(
         first=1, by_hand=True, arrays=_FROM_ONE, constants={"TRUE": 1, "FALSE": 0},
         meanings={"pmin": "min", "pmax": "max", "i": "id", "as.numeric": "id"},
-        functions_in_python=macros.R, hidden=frozenset(("min", "max")),
+        functions_in_python=r_functions.FUNCTIONS, named_arguments=True, hidden=frozenset(("min", "max")),
         signs=INFIX | _LOOSE_LOGIC | {"%": (_MODULO, "mod"), _FLOOR_DIVISION: (_MODULO, "floordiv")},
         prefixes={"-": (SIGN, SIGN), "+": (SIGN, SIGN), "!": (_LOOSE_NOT, _LOOSE_NOT)},
         rewrites=(
             _COMMENT, _DOUBLED, ("%/%", _FLOOR_DIVISION), ("%%", "%"), (r"\A\s*~", ""),
-            (rf"(?P<number>{_NUMBER})L\b", r"\g<number>"), (r",\s*(?:base|digits)\s*=(?!=)", ","),
+            (rf"(?P<number>{_NUMBER})L\b", r"\g<number>"),
             (r"\[\[(?P<index>[0-9]+)\]\]", r"[\g<index>]"),
         ),
     ),
     "matlab": Dialect(
         first=1, by_hand=True, arrays=_FROM_ONE, constants={"true": 1, "false": 0, "eps": 2.0**-52},
-        meanings={"min": "fmin", "max": "fmax", "times": "mul", "rdivide": "div", "double": "id"},
-        functions_in_python=macros.MATLAB, hidden=frozenset(("round", "mod")),
+        meanings={"min": "fmin", "max": "fmax", "times": "mul", "rdivide": "div", "double": "id",
+                  "expint": "exp1"},
+        functions_in_python=macros.MATLAB, hidden=frozenset(("round", "mod", "gammainc")),
         signs=_ARITHMETIC | _LOOSE_LOGIC, prefixes=dict.fromkeys("-+~", (SIGN, ATOM)),
         power_groups_left=True, chains={"^": Chain.UNSIGNED},
         rewrites=(

@@ -8,7 +8,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -55,21 +55,21 @@ def require_signature(
         raise InvalidExpression(f"{quoted(name)} cannot take these operands: {str(fault)[:100]}") from None
 
 
-def _literal(term: Value) -> float | None:
+def literal(term: Value) -> float | None:
     term = as_term(term)
     return term.payload if isinstance(term.head, int) and term.head <= CONST else None
 
 
-def _log(x: Term, base: Value) -> Term:
-    exact = {2.0: op.log2, 10.0: op.log10}.get(_literal(base) or 0) if as_term(base).head == CONST else None
+def logarithm(x: Term, base: Value) -> Term:
+    exact = {2.0: op.log2, 10.0: op.log10}.get(literal(base) or 0) if as_term(base).head == CONST else None
     return exact(x) if exact else op.log(x) / op.log(base)
 
 
-def _at_digits(rounding: Callable[[Term], Term]) -> Callable[..., Term]:
+def at_digits(rounding: Callable[[Term], Term]) -> Callable[..., Term]:
     def rounded(x: Term, decimals: Term | None = None) -> Term:
         if decimals is None:
             return rounding(x)
-        places = _literal(decimals)
+        places = literal(decimals)
         if places is None or abs(places) > 300:
             raise InvalidExpression("the number of decimals must be written as a number, of at most 300")
         scale = 10.0 ** abs(int(places))
@@ -84,22 +84,13 @@ def _as_shown(x: Term) -> Term:
     return op.where(abs(x - near) <= 5e-16 * abs(x), near, x)
 
 
-def _round_in_r(x: Term, digits: Term | None = None) -> Term:
-    """Round as R does: to the nearer of the decimals below and above, as floats; at a tie the even one."""
-    if digits is None:
-        return op.round(x)
-    below, above = (_at_digits(rounding)(x, digits) for rounding in (op.floor, op.ceil))
-    odd = op.mod(op.floor(x * 10.0 ** int(_literal(digits) or 0)), 2)
-    return op.where(op.where(op.eq(x - below, above - x), odd, x - below > above - x), above, below)
-
-
 def _half_away(x: Term) -> Term:
     whole = op.trunc(x)
     return whole + op.trunc(2 * (x - whole))
 
 
 def _diff(expression: Term, feature: Term, order: Value = 1) -> Term:
-    if (times := _literal(order)) not in range(1, 9):
+    if (times := literal(order)) not in range(1, 9):
         raise InvalidExpression("the order of a derivative must be written as a number from 1 to 8")
     return reduce(op.diff, [feature] * int(times or 0), expression)
 
@@ -119,18 +110,18 @@ def _cast(kind: Callable[[float], object], general: Callable[[Term], Term]) -> C
     """Make the macro of a numeric type, as in DEAP's constants: `kind` for a literal, else `general`."""
 
     def cast(x: Term) -> Term:
-        if (value := _literal(x)) is None or abs(value) > 1e38:
+        if (value := literal(x)) is None or abs(value) > 1e38:
             return general(x)
         return replace(x, payload=float(kind(value)))  # type: ignore[arg-type]
 
     return cast
 
 
-def _normal_density(x: Term, mean: Value = 0, sd: Value = 1) -> Term:
+def normal_density(x: Term, mean: Value = 0, sd: Value = 1) -> Term:
     return op.exp(-0.5 * op.square((x - mean) / sd)) / (math.sqrt(2 * math.pi) * sd)
 
 
-def _normal_cdf(x: Term, mean: Value = 0, sd: Value = 1) -> Term:
+def normal_cdf(x: Term, mean: Value = 0, sd: Value = 1) -> Term:
     return 0.5 * op.erfc((mean - x) / (math.sqrt(2) * sd))
 
 
@@ -149,11 +140,11 @@ def _across(name: str, combine: Callable[..., Term], mean: bool = False) -> Over
     return OverRows(macro)
 
 
-def _statistic(name: str, lost: int = 0) -> OverRows:
+def statistic(name: str, lost: int = 0) -> OverRows:
     """Make the macro of a statistic over the rows. `lost` is the default of a variance's `ddof`."""
 
     def macro(rows: Statistics, a: Term, *, ddof: Value = lost) -> Term:
-        if (degrees := _literal(ddof)) is None:
+        if (degrees := literal(ddof)) is None:
             raise InvalidExpression("ddof must be written as a number")
         return rows.of(name, a, degrees)
 
@@ -164,25 +155,33 @@ def _along_an_axis(name: str) -> OverRows:
     """Make the macro of NumPy's statistic, whose second argument is the axis. A column has only the one."""
 
     def macro(rows: Statistics, a: Term, axis: Value = 0, *, ddof: Value = 0) -> Term:
-        if _literal(axis) not in (0, -1) or as_term(axis).head != CONST:
+        if literal(axis) not in (0, -1) or as_term(axis).head != CONST:
             instead = f"; for each row's, write np.{name}imum" * (name in ("min", "max"))
             raise InvalidExpression(f"the second argument of np.{name} is the axis, which must be 0{instead}")
-        return as_term(_statistic(name).function(rows, a, ddof=ddof))
+        return as_term(statistic(name).function(rows, a, ddof=ddof))
 
     return OverRows(macro)
 
 
-def _over_all(name: str) -> OverRows:
-    """R's `max` and `min`, which take the rows of all their operands together."""
-    return OverRows(lambda rows, x, *more: reduce(getattr(op, name), [rows.of(name, a) for a in (x, *more)]))
+def bessel(kind: str, order: Value, x: Term, scaled: bool = False) -> Term:
+    """The Bessel function J, Y, I or K of an order that is written as 0 or 1."""
+    if as_term(order).head != CONST or literal(order) not in (0, 1):
+        raise InvalidExpression("the order of a Bessel function must be written as 0 or 1")
+    return Term(f"{kind}{int(literal(order) or 0)}{'e' * scaled}", (x,))
+
+
+def _lambertw(z: Term, k: Value = 0) -> Term:
+    if as_term(k).head != CONST or literal(k) not in (0, -1):
+        raise InvalidExpression("the real branches of lambertw are 0 and -1")
+    return op.lambertw_lower(z) if literal(k) else op.lambertw(z)
 
 
 _DEGREE = math.pi / 180
 # fmt: off
 COMMON: dict[str, Macro | None] = {
     "diff": _diff, "derivative": _diff, "numpy.diff": None, "numpy.hypot": None,
-    "log": _log, "clip": _clip, "clamp": _clip, "nan_to_num": _nan_to_num,
-    **dict.fromkeys(("round", "around"), _at_digits(op.round)),
+    "log": logarithm, "clip": _clip, "clamp": _clip, "nan_to_num": _nan_to_num,
+    **dict.fromkeys(("round", "around"), at_digits(op.round)),
     "heaviside": lambda x1, x2: op.where(op.eq(x1, 0), x2, op.heaviside(x1)),
     "hypot": lambda x, *more: reduce(op.hypot, more, abs(x)),
     "numpy.sinc": _sinc, "scipy.sinc": _sinc, "sympy.sinc": lambda x: op.sin_over(x),
@@ -196,51 +195,53 @@ COMMON: dict[str, Macro | None] = {
     "copysign": lambda x, y: op.where(op.atan2(y, -1) < 0, -abs(x), abs(x)),
     "ldexp": lambda x, i: x * op.exp2(i),
     "logaddexp2": lambda a, b: op.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
-    "logit": lambda p: op.log(p) - op.log1p(-p), "ndtr": lambda x: _normal_cdf(x),
+    "logit": lambda p: op.log(p) - op.log1p(-p), "ndtr": lambda x: normal_cdf(x),
     "xlogy": lambda x, y: op.where(op.eq(x, 0), 0, x * op.log(y)),
+    "lambertw": _lambertw,
+    **{f"bessel{kind}": partial(bessel, kind) for kind in "jyik"},
+    **{name: partial(bessel, name[0]) for name in ("jv", "jn", "yv", "yn", "iv", "kv", "kn")},
+    **{f"{kind}ve": partial(bessel, kind, scaled=True) for kind in "ik"},
     "factorial": lambda n: op.gamma(n + 1),
     "float32": _cast(np.float32, lambda x: x),
     **dict.fromkeys(("float", "double", "real"), lambda x: x),
     **dict.fromkeys(("int", "int8", "int16", "int32", "int64", "uint8"), _cast(math.trunc, op.trunc)),
-    **{name: _statistic(name) for name in ("mean", "std", "var", "min", "max", "sum", "ptp")},
-    "amin": _statistic("min"), "amax": _statistic("max"), "average": _statistic("mean"),
+    **{name: statistic(name) for name in ("mean", "std", "var", "min", "max", "sum", "ptp")},
+    "amin": statistic("min"), "amax": statistic("max"), "average": statistic("mean"),
     **{f"numpy.{name}": _along_an_axis(name) for name in ("mean", "std", "var", "min", "max", "sum", "ptp")},
     "numpy.amin": _along_an_axis("min"), "numpy.amax": _along_an_axis("max"),
 }
-_OF_A_SAMPLE = {"std": _statistic("std", 1), "var": _statistic("var", 1)}
+_OF_A_SAMPLE = {"std": statistic("std", 1), "var": statistic("var", 1)}
 _IN_DEGREES = {
     f"{name}d": lambda x, name=name: getattr(op, name)(x * _DEGREE) for name in ("sin", "cos", "tan")
 }
 JULIA: dict[str, Macro] = {
-    **_OF_A_SAMPLE, **_IN_DEGREES, "sinc": _sinc, "log": lambda base, x: _log(x, base),
-    "atan": lambda y, x: op.atan2(y, x), "minimum": _statistic("min"), "maximum": _statistic("max"),
-}
-R: dict[str, Macro] = {
-    "min": _over_all("min"), "max": _over_all("max"), "sd": _OF_A_SAMPLE["std"], "var": _OF_A_SAMPLE["var"],
-    "round": _round_in_r,
-    "dnorm": _normal_density, "pnorm": _normal_cdf, "qlogis": lambda p: op.log(p) - op.log1p(-p),
-    "plogis": lambda q, location=0, scale=1: op.sigmoid((q - location) / scale),
+    **_OF_A_SAMPLE, **_IN_DEGREES, "sinc": _sinc, "log": lambda base, x: logarithm(x, base),
+    "atan": lambda y, x: op.atan2(y, x), "minimum": statistic("min"), "maximum": statistic("max"),
+    "log2_abs": lambda x: op.log2(abs(x)), "log10_abs": lambda x: op.log10(abs(x)),
+    "log1p_abs": lambda x: op.log(abs(1 + x)), "acosh_abs": lambda x: op.acosh(abs(x) + 1),
 }
 MATLAB: dict[str, Macro] = {
-    **_OF_A_SAMPLE, **_IN_DEGREES, "sinc": _sinc, "round": _at_digits(_half_away),
+    **_OF_A_SAMPLE, **_IN_DEGREES, "sinc": _sinc, "round": at_digits(_half_away),
     "mod": lambda a, m: op.where(op.eq(m, 0), a, op.mod(a, m)),
-    "normpdf": _normal_density, "normcdf": _normal_cdf,
+    "gammainc": lambda x, a: op.gammainc(a, x), "lambertw": lambda k, x: _lambertw(x, k),
+    "normpdf": normal_density, "normcdf": normal_cdf,
     "nthroot": lambda x, n: op.where(op.mod(n - 1, 2), op.pow(x, 1 / n), op.sign(x) * op.powabs(x, 1 / n)),
 }
 EXCEL: dict[str, Macro] = {
-    "log": lambda x, base=10: _log(x, base), "atan2": lambda x, y: op.atan2(y, x),
+    "log": lambda x, base=10: logarithm(x, base), "atan2": lambda x, y: op.atan2(y, x),
     "if": lambda test, then: op.where(test, then, 0),
     "iferror": lambda x, instead: op.where(is_finite(x), x, instead),
-    "round": _at_digits(lambda x: _half_away(_as_shown(x))),
-    **dict.fromkeys(("trunc", "rounddown"), _at_digits(lambda x: op.trunc(_as_shown(x)))),
+    "round": at_digits(lambda x: _half_away(_as_shown(x))),
+    **dict.fromkeys(("trunc", "rounddown"), at_digits(lambda x: op.trunc(_as_shown(x)))),
     "floor": lambda x, step: op.floor(_as_shown(x / step)) * step,
     "ceiling": lambda x, step: op.ceil(_as_shown(x / step)) * step,
     "sum": _across("sum", op.add), "average": _across("mean", op.add, mean=True),
     "product": lambda a, b, *more: reduce(op.mul, more, a * b), "fact": lambda n: op.gamma(op.trunc(n) + 1),
-    "stdev": _OF_A_SAMPLE["std"], "stdev.s": _OF_A_SAMPLE["std"], "stdev.p": _statistic("std"),
+    "stdev": _OF_A_SAMPLE["std"], "stdev.s": _OF_A_SAMPLE["std"], "stdev.p": statistic("std"),
     "var": _OF_A_SAMPLE["var"], "std": _OF_A_SAMPLE["std"],
+    **{f"bessel{kind}": lambda x, n, kind=kind: bessel(kind, n, x) for kind in "jyik"},
     "norm.dist": lambda x, mean, sd, cumulative: op.where(
-        cumulative, _normal_cdf(x, mean, sd), _normal_density(x, mean, sd)
+        cumulative, normal_cdf(x, mean, sd), normal_density(x, mean, sd)
     ),
 }
 _OTHER_ROWS = frozenset((

@@ -2,13 +2,14 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from srgrad_engine.errors import InvalidExpression, quoted
+from srgrad_engine.parsing.r_functions import names_in_calls
 from srgrad_engine.parsing.tokens import IDENTIFIER
-from srgrad_engine.parsing.vocabulary import Vocabulary, lacks_target, without_backticks
+from srgrad_engine.parsing.vocabulary import LIKE_PARAMETERS, Vocabulary, lacks_target, without_backticks
 
 BACKTICKED = r"`(?:[^`]|``)*+`?"
 # fmt: off
@@ -21,6 +22,7 @@ _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻", "0123456789+-")
 _EXPONENT = re.compile("[⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _FENCE = re.compile(r"^[ \t]*+```\w*+[ \t]*+$", re.MULTILINE)
 NAME = f"(?:`(?:[^`]|``)*+`|(?>{IDENTIFIER.pattern}))"
+_TOKEN = re.compile(rf"(?P<operand>{BACKTICKED}|[\w.]++)|\S")
 _LEFT_SIDE = re.compile(
     rf"\s*+(?P<name>{NAME})\s*+(?:\((?P<arguments>[\w\s,;.]*+)\)\s*+)?(?P<sign>=(?!=)|~(?!=)|<-)"
 )
@@ -59,18 +61,18 @@ class Source:
     def part(self, begin: int, end: int) -> "Source":
         return Source(self.text[begin:end], self, (_Edit(0, 0, 0, begin),))
 
+    def edited(self, changes: Mapping[int, tuple[int, str]]) -> "Source":
+        """Put new texts in the place of some spans, each of which is given by its start and its end."""
+        edits, pieces, length, done = [], list[str](), 0, 0
+        for start, (end, new) in sorted(changes.items()):
+            pieces += self.text[done:start], new
+            edits.append(_Edit(length + start - done, length := length + start - done + len(new), start, end))
+            done = end
+        return Source("".join(pieces) + self.text[done:], self, tuple(edits)) if edits else self
+
     def replaced(self, pattern: re.Pattern[str], replacement: Callable[[re.Match[str]], str]) -> "Source":
-        edits: list[_Edit] = []
-
-        def noted(match: re.Match[str]) -> str:
-            new = replacement(match)
-            if new != match[0]:
-                start = match.start() + (edits[-1].end - edits[-1].old_end if edits else 0)
-                edits.append(_Edit(start, start + len(new), *match.span()))
-            return new
-
-        text = pattern.sub(noted, self.text)
-        return Source(text, self, tuple(edits)) if edits else self
+        found = ((match, replacement(match)) for match in pattern.finditer(self.text))
+        return self.edited({match.start(): (match.end(), new) for match, new in found if new != match[0]})
 
     def rewritten(self, pattern: str, replacement: str | Callable[[str], str]) -> "Source":
         """Replace a pattern, except within backticks. A template refers to the pattern's groups by name."""
@@ -107,7 +109,25 @@ def _root(written: str) -> str:
 def in_plain_syntax(source: Source, vocabulary: Vocabulary) -> Source:
     for pattern, replacement in (*vocabulary.dialect.rewrites, (r";\s*+\Z", "")):
         source = source.rewritten(pattern, replacement)
-    return source
+    if vocabulary.dialect.named_arguments and "=" in source.text:
+        source = source.edited(names_in_calls(source.text))
+    return source.edited(_bars_as_abs(source.text)) if "|" in source.text else source
+
+
+def _bars_as_abs(text: str) -> dict[int, tuple[int, str]]:
+    """The edits that write |x| as abs(x). A bar opens where an operand is due, else closes or is `or`."""
+    edits, opened, due = {}, [False], True
+    for mark in _TOKEN.finditer(text):
+        if mark[0] == "|" and (due or opened[-1]):
+            edits[mark.start()] = mark.end(), " abs(" if due else ")"
+            opened.append(True) if due else opened.pop()
+            continue
+        if mark[0] == "(":
+            opened.append(False)
+        elif mark[0] == ")" and opened[1:]:
+            opened.pop()
+        due = not (mark["operand"] or mark[0] in ")]")
+    return edits
 
 
 def is_assignment(source: Source) -> bool:
@@ -125,7 +145,10 @@ def right_side(source: Source, vocabulary: Vocabulary) -> Source:
     try:
         if left["arguments"] is not None and not vocabulary.knows(name):
             of_the_target = vocabulary.schema.target in re.split(r"[\s,;]+", left["arguments"])
-            if of_the_target or dialect.function(name) or dialect.macro(name):
+            is_a_function = (
+                dialect.function(name) or dialect.macro(name)
+            ) and name.lower() not in LIKE_PARAMETERS
+            if of_the_target or is_a_function:
                 raise InvalidExpression(
                     "the left-hand side is a function of the target; solve for the target, or register"
                     " a column with that function's values"

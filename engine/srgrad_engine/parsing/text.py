@@ -18,7 +18,7 @@ from srgrad_engine.parsing.dialects import NO_INFIX, module_of, without_module
 from srgrad_engine.parsing.inlining import Calls
 from srgrad_engine.parsing.postfix import APPLY, CALL, INFINITE, NO_THIRD_OPERAND, check_operands
 from srgrad_engine.parsing.tokens import IDENTIFIER, Tokens, tokenize
-from srgrad_engine.parsing.vocabulary import Vocabulary, remember
+from srgrad_engine.parsing.vocabulary import LIKE_PARAMETERS, Vocabulary, remember
 
 # Redundant brackets may triple the tokens of a tree, but no printer writes more than this.
 _TOKENS_A_NODE = 8
@@ -144,6 +144,7 @@ def _as_operand(spelling: str, vocabulary: Vocabulary, hints: bool = True) -> tu
         only_macro = dialect.macro(name) and (
             dialect.function(name) is None or f"{module_of(name)}.{without_module(name)}" in _REDUCTIONS
         )
+        only_macro = only_macro and not (name.lower() in LIKE_PARAMETERS and vocabulary.declares(name))
         return (
             grammar.OPENING,
             CALL if only_macro or vocabulary.defines(name) else vocabulary.function(name, hints),

@@ -15,6 +15,7 @@ from srgrad_engine.errors import InvalidExpression, InvalidRequest, TooLarge, qu
 from srgrad_engine.operators.terms import CONST, PARAM, VAR
 from srgrad_engine.parsing.dialects import DIALECTS, without_module
 from srgrad_engine.parsing.macros import why_not
+from srgrad_engine.parsing.r_functions import NAMED
 
 Leaf: TypeAlias = tuple[int, float]
 
@@ -24,8 +25,14 @@ PARAMETER = re.compile(r"t([0-9]{1,30})")
 _INDEXED = re.compile(r"(\w+)\s*\[\s*([0-9]{1,30})\s*\]")
 _MATRIX_COLUMN = re.compile(r"[xX]\s*\[\s*(?::\s*)?,\s*([0-9]{1,30})\s*\]")
 _BY_LABEL = re.compile(r"([^\[\]]+?)\s*\[([^\[\]]*)\]")
+# Bingo's positions, unless columns have such names.
+_BINGOS = re.compile(r"X_([0-9]{1,30})")
 _SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
 _REMEMBERED = 1024
+# Functions whose names are more often those of parameters and results.
+LIKE_PARAMETERS = frozenset(
+    ("j0", "j1", "y0", "y1", "i0", "i1", "k0", "k1", "jv", "jn", "yv", "yn", "iv", "kv", "kn", "psi", "ei")
+)
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,7 @@ class Vocabulary:
         # A search tool's text may use positions where the columns have its names; a person's never does.
         self._names_rule = self.dialect.by_hand and variables != "positions"
         self._position = re.compile(self.dialect.variable + "([0-9]{1,30})")
+        self._reads_bingo = self.dialect.python and not any(map(_BINGOS.fullmatch, schema.names))
         self._keywords = dict(keywords or {})
         self._parameters = {name: index for index, name in enumerate(parameters)}
         if parameters:
@@ -154,8 +162,15 @@ class Vocabulary:
 
     def function(self, spelling: str, hints: bool = True) -> int:
         code = self.dialect.function(spelling)
+        if spelling.lower() in LIKE_PARAMETERS and self.declares(spelling):
+            raise InvalidExpression(
+                f"{spelling} is both a parameter and a function; write * to multiply, or special.{spelling}"
+            )
         if code is not None:
             return code
+        if self.dialect.named_arguments and NAMED in spelling:
+            self.function(spelling := spelling.partition(NAMED)[0], hints)
+            raise InvalidExpression(f"give the arguments of {quoted(spelling)} without names")
         if reason := why_not(spelling):
             raise InvalidExpression(f"{quoted(spelling)} is refused: {reason}")
         if self.dialect.macro(spelling):
@@ -219,7 +234,10 @@ class Vocabulary:
             return VAR, column
         if name in schema.sigmas:
             instead = "write target" if self._keywords else "a model may use only the features"
-            raise InvalidExpression(f"{quoted(name)} is the target; {instead}")
+            events = '; for events, register the data with "target": []' * (not schema.features)
+            raise InvalidExpression(f"{quoted(name)} is the target; {instead}{events}")
+        if self._keywords and name in schema.others and name.isprintable():
+            return VAR, column
         raise InvalidExpression(
             f"column {quoted(name)} is not a feature; register it in `features` to use it"
         )
@@ -281,6 +299,8 @@ class Vocabulary:
 
     def _positional(self, name: str) -> int | None:
         match = self._position.fullmatch(name)
+        if not match and self._reads_bingo:
+            match = _BINGOS.fullmatch(name)
         return int(match[1]) - self.dialect.first if match else None
 
     def _position_or_column(self, name: str, position: int) -> Leaf:

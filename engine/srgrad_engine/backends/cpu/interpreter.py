@@ -9,21 +9,23 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from srgrad_engine.compiler.graph import ADD, COS, DIV, SIN
+from srgrad_engine.compiler.graph import ADD, DIV
 from srgrad_engine.compiler.layout import WIDTH
 from srgrad_engine.native.addresses import ints_at
 from srgrad_engine.native.jit import callback, intrinsic
 from srgrad_engine.native.loops import load, pointer_to, store
 from srgrad_engine.operators.table import ARITIES, PRIMITIVES
+from srgrad_engine.operators.templates import ARITY, FIRST_TWIN
 from srgrad_engine.vector.lanes import INT64, LANES, Lanes
 
-# Two instructions as one: (code, slot of the sine, operand, slot of the cosine).
-_SIN_AND_COS = len(ARITIES)
+# Twins, such as the sine and cosine of one value, as one instruction: (this + the first's code, the first's
+# slot, a, b, the second's slot).
+_TWINS = len(ARITIES)
 _ROUTINES: dict[int, Callable[..., Lanes]] = {op: primitive.value for op, primitive in PRIMITIVES.items()}
 # Two of + − × ÷ as one, where the second overwrites the first's result: (code, target, a, b, c). The codes
 # of those four are the first, and each pair has one for (a·b)·c and the next for c·(a·b).
 _ARITHMETIC = range(ADD, DIV + 1)
-_FIRST_PAIR = _SIN_AND_COS + 1
+_FIRST_PAIR = 2 * _TWINS
 
 
 def _pair(first: int, second: int, swapped: bool, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
@@ -75,11 +77,14 @@ def _execute(_: Any, instruction: Any, addresses: Any, scalar_slots: Any, rows: 
             builder.call(loop, [rows, *map(address, [*targets.values(), *slots]), *masks])
             builder.branch(done)
 
-        for number in PRIMITIVES:
+        for number, primitive in PRIMITIVES.items():
             add_case(number, operands[: ARITIES[number]], {number: target})
+            if primitive.twin:
+                add_case(
+                    _TWINS + number, operands[: ARITIES[number]], {number: target, number + 1: operands[2]}
+                )
         for number in _PAIRS:
             add_case(number, operands, {number: target})
-        add_case(_SIN_AND_COS, operands[:1], {SIN: target, COS: operands[1]})
         builder.position_at_end(done)
         return context.get_dummy_value()
 
@@ -98,9 +103,10 @@ def interpret(code_address: int, count: int, addresses: int, scalar_slots: int, 
         c = code[at, 4]
         at += 1
         # A sine that overwrites its operand is followed by the cosine of itself, not of that operand.
-        if op == SIN and at < count and code[at, 0] == COS and code[at, 2] == a != target:
-            op, b = _SIN_AND_COS, code[at, 1]
-            at += 1
+        if op > DIV and FIRST_TWIN[op] == op and at < count and code[at, 0] == op + 1:
+            if code[at, 2] == a != target and (ARITY[op] == 1 or code[at, 3] == b != target):
+                op, c = _TWINS + op, code[at, 1]
+                at += 1
         elif op <= DIV and at < count and code[at, 0] <= DIV and code[at, 1] == target:
             swapped = int(code[at, 3] == target)
             if swapped != (code[at, 2] == target):

@@ -25,8 +25,9 @@ from srgrad_engine.population import Population
 class GpuBackend:
     """A `Backend` that sums over the rows of a CPU back end's table on a device.
 
-    The postfix of each tree that is too large for the kernel goes into `declined`, and the CPU runs it.
-    The CPU also takes what is small beside a fit: samples of the rows, single rows and second derivatives.
+    The CPU runs a tree that is too large for the kernel, or has an operator that it lacks, and its postfix
+    goes into `declined`. The CPU also takes what is small beside a fit: samples of the rows, single rows and
+    second derivatives.
     """
 
     gpu: Gpu

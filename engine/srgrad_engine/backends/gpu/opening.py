@@ -18,7 +18,7 @@ from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeviceUnavailable
 from srgrad_engine.losses.loss import MODEL
-from srgrad_engine.operators.table import ARITIES, PRIMITIVES
+from srgrad_engine.operators.table import ARITIES, ON_THE_GPU
 from srgrad_engine.operators.templates import tape_of
 from srgrad_engine.operators.terms import PARAM, VAR, Term, leaf
 from srgrad_engine.population import Population
@@ -39,7 +39,7 @@ def open_gpu(name: DriverName, turn: int, budget: int) -> Gpu:
 
 def _every_primitive() -> tuple[list[str], Population]:
     names, trees, thetas = [], [], []
-    for code, operator in PRIMITIVES.items():
+    for code, operator in ON_THE_GPU.items():
         operands = tuple(leaf(PARAM, place) * leaf(VAR, place) for place in range(ARITIES[code]))
         for theta in _THETAS:
             names.append(operator.name)

@@ -14,6 +14,7 @@ from srgrad_engine.backends.gpu.source import LANES, PROGRAM
 from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.compiler.pipeline import compile_programs
 from srgrad_engine.deadline import Deadline
+from srgrad_engine.operators.templates import written_in
 from srgrad_engine.population import Population
 
 # A thread compiles about so many nodes at a time, and then looks at the deadline.
@@ -23,6 +24,7 @@ _MOST_INSTRUCTIONS = 4096
 # What CUDA gives a work-group without being asked. A word's field can name any register in it.
 _LOCAL_BYTES = 48 << 10
 _WIDEST_MATRIX = 128
+_FOR_THE_CPU = written_in(lambda operator: operator.in_c is None)
 
 
 class Programs:
@@ -47,6 +49,7 @@ class Programs:
         cuts = np.unique([*np.searchsorted(offsets, range(0, offsets[-1], _NODES_AT_ONCE)), len(distinct)])
         self.records = np.empty(len(distinct), PROGRAM)
         read, sizes, head = np.zeros(columns, np.bool_), distinct.thetas.lengths, query.head
+        self._lacking = distinct.has(_FOR_THE_CPU) | _FOR_THE_CPU[head.tape[:, 0].astype(np.int64)].any()
         parts: list[Ints] = [offsets] * (len(cuts) - 1)
 
         def compile_part(part: int) -> None:
@@ -84,9 +87,8 @@ class Programs:
         """For each item, whether the kernel can take it. That is the same in both precisions."""
         room = min(_LOCAL_BYTES, self._gpu.description.local_bytes)
         length = self.records["scalar_code"] + self.records["row_code"]
-        fits = np.repeat(
-            (self.local_bytes(slice(None), mode, False) <= room) & (length <= _MOST_INSTRUCTIONS), self.copies
-        )
+        small = (self.local_bytes(slice(None), mode, False) <= room) & (length <= _MOST_INSTRUCTIONS)
+        fits = np.repeat(small & ~self._lacking, self.copies)
         return fits if mode == SUM else fits & (widths <= _WIDEST_MATRIX)
 
 

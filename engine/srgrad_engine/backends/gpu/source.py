@@ -6,7 +6,7 @@ import numpy as np
 
 from srgrad_engine.backends.base import GRAM, QR, SUM
 from srgrad_engine.native.jit import structure
-from srgrad_engine.operators.table import ARITIES, PRIMITIVES
+from srgrad_engine.operators.table import ARITIES, ON_THE_GPU
 
 KERNEL = "reduce_groups"
 # The work-items of a work-group. Each takes one row of a block.
@@ -45,7 +45,7 @@ def _record(name: str, dtype: np.dtype[np.void]) -> str:
 
 
 def _case(code: int) -> str:
-    operator, names = PRIMITIVES[code], "abc"[: ARITIES[code]]
+    operator, names = ON_THE_GPU[code], "abc"[: ARITIES[code]]
     loads = ", ".join(f"{name} = REGISTER({field})" for field, name in enumerate(names, 1))
     value = operator.in_c or f"{operator.name}({', '.join(names)})"
     return f"case {code}: {{ real {loads}; value = {value}; break; }}"
@@ -62,7 +62,7 @@ def kernel_text(float32: bool) -> str:
         "GRAM": GRAM,
         "QR": QR,
         "RECORDS": f"{_record('Program', PROGRAM)} {_record('Group', GROUP)}",
-        "OPERATOR_CASES": " \\\n    ".join(map(_case, PRIMITIVES)),
+        "OPERATOR_CASES": " \\\n    ".join(map(_case, ON_THE_GPU)),
     }
     lines = [f"#define {name} {value}" for name, value in definitions.items()]
     return "\n".join([*lines, files(__package__).joinpath("interpreter.cl").read_text("utf-8")])
