@@ -14,6 +14,7 @@ from srgrad_engine.data.rows import RowSets
 from srgrad_engine.errors import Refusal
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.lru import Lru
+from srgrad_engine.mixtures import highest_in_a_mixture
 from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
 from srgrad_engine.validation import Batch
@@ -41,6 +42,14 @@ class Wave(NamedTuple):
                 problem.limits, zip(*batch.boxes.get(position, ()), strict=True), strict=False
             ):
                 vector[offsets[item] : offsets[item + 1]] = values
+        if loss.nuisance_name:
+            (low, high, *_), last = problem.limits, offsets[1:] - 1
+            low[last] = np.minimum(np.maximum(low[last], 0), high[last])
+        for item, tree in enumerate(self.population.trees if loss.formula.unbinned else ()):
+            low, high, *_ = (vector[offsets[item] :] for vector in problem.limits)
+            for index, highest in highest_in_a_mixture(tree.postfix).items():
+                if (low[index], high[index]) == (-np.inf, np.inf):
+                    low[index], high[index] = 0, highest
         return problem
 
     def take(self, items: Ints) -> "Wave":

@@ -3,13 +3,17 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+# The name of the column of zeros that stands in the target's place in a dataset without one.
+NO_TARGET = ""
+
 
 @dataclass(frozen=True)
 class Schema:
     """Which column of a dataset has which role.
 
-    `others` are numeric columns without a role, which a loss may name (roxy's `x_sigma`). `categories` hold
-    the codes of labels. `further` has each target after the first, with its sigma. A dataset that has those
+    `others` are numeric columns without a role, which a loss may name. `categories` hold the codes of labels.
+    `censoring` is −1 where the true value lies below the target's, 1 where it lies above, and otherwise 0.
+    `further` has each target after the first, with its sigma. A dataset that has those
     is worked on through a `View`.
     """
 
@@ -20,11 +24,13 @@ class Schema:
     others: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     further: tuple[tuple[str, str | None], ...] = ()
+    censoring: str | None = None
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """All the columns' names, in the order of storage: a feature's position is its column."""
-        roles = (self.target, self.weights, self.sigma, *(name for pair in self.further for name in pair))
+        further = (name for pair in self.further for name in pair)
+        roles = self.target, self.weights, self.sigma, *further, self.censoring
         return (*self.features, *(name for name in roles if name is not None), *self.categories, *self.others)
 
     @cached_property
@@ -43,8 +49,13 @@ class Schema:
 
     @property
     def as_given(self) -> dict[str, str]:
-        """The columns that hold the `targets`, and any `weights` and `sigma`, as they were registered."""
-        roles = {"targets": self.target, "weights": self.weights, "sigma": self.sigma}
+        """The columns that hold the `targets`, and the other facts of a row, as they were registered."""
+        roles = {
+            "targets": self.target,
+            "weights": self.weights,
+            "sigma": self.sigma,
+            "censored": self.censoring,
+        }
         return {role: name for role, name in roles.items() if name is not None}
 
     @property
@@ -53,9 +64,8 @@ class Schema:
         if self.weights:
             return self
         name = max(self.names, key=len) + "'"
-        return _Reweighted(
-            self.features, self.target, name, self.sigma, self.others, self.categories, before=self.names
-        )
+        roles = self.features, self.target, name, self.sigma, self.others, self.categories, (), self.censoring
+        return _Reweighted(*roles, before=self.names)
 
 
 @dataclass(frozen=True)

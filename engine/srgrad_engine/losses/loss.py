@@ -1,7 +1,7 @@
 """A loss bound to the columns of one dataset, as tapes for the compiler."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from hashlib import blake2b
@@ -13,21 +13,18 @@ from srgrad_engine.compiler.outputs import is_target, substituted
 from srgrad_engine.compiler.tree import Tree, cost_of
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.view import SCALE
-from srgrad_engine.errors import InvalidRequest, quoted
 from srgrad_engine.losses.custom import rounding_bound, square_root_of
+from srgrad_engine.losses.formula import PREDICTION, Domain, Formula, Row, squares
 from srgrad_engine.losses.reduction import MEAN, PROFILE, TOTAL
-from srgrad_engine.losses.table import LOSSES, POSITIVE, PREDICTION, Domain, Formula, Row, roxy
-from srgrad_engine.operators.table import BY_CODE, CODES, DIFF
+from srgrad_engine.losses.table import LOSSES
+from srgrad_engine.operators.table import CODES, DIFF
 from srgrad_engine.operators.templates import tape_of
 from srgrad_engine.operators.terms import CONST, HOLE, PARAM, VAR, Term, as_term, leaf, op
-from srgrad_engine.parsing.context import Summary
-from srgrad_engine.parsing.vocabulary import ExpressionLimits, Functions, Leaf, Vocabulary, nearest
+from srgrad_engine.parsing.sharing import written
 
-_KINKED = [code for code, operator in BY_CODE.items() if operator.kinked]
 # These stand for a custom loss's term, and for its square root.
-_TERM, _ROOT = leaf(HOLE, 1), leaf(HOLE, 2)
+CUSTOM_TERM, _ROOT = leaf(HOLE, 1), leaf(HOLE, 2)
 _LARGE_MODEL = 1 << 30
-_NO_TARGET = 1e308
 
 
 class Head:
@@ -92,9 +89,10 @@ class Loss:
         return Head(self._tape_of(term))
 
     def _tape_of(self, term: Term) -> Tape:
+        if self._custom is None:
+            return written(term).tape
         tape = tape_of(term)
         for at in np.flatnonzero((tape[:, 0] == HOLE) & (tape[:, 1] > 0))[::-1]:
-            assert self._custom is not None
             inner = self._root[0] if self._root and tape[at, 1] == _ROOT.payload else self._custom.tape
             tape = np.concatenate([tape[:at], inner, tape[at + 1 :]])
         return tape
@@ -120,7 +118,7 @@ class Loss:
     def plus(self, extra: Tape) -> "Loss":
         """This loss with more added to each row's term."""
         term = np.concatenate([self._tape_of(self.formula.term), extra, [(CODES["add"], 0)]])
-        formula = replace(self.formula, term=_TERM, residual=None, curved=False)
+        formula = replace(self.formula, term=CUSTOM_TERM, residual=None, curved=False)
         return Loss(self.name, self.schema, formula, Tree(term.tobytes(), self.parameters, 0))
 
     @cached_property
@@ -148,16 +146,13 @@ class Loss:
 
     @cached_property
     def score(self) -> Head:
-        """The head whose gradients' products add up to the gradient's variance.
-
-        A likelihood's weights are taken as counts.
-        """
-        return self.weighted(self._unless_certain(self.formula.term), root=self.formula.likelihood)
+        """The head whose gradients' products add up to the gradient's variance."""
+        return self.weighted(self._unless_certain(self.formula.term), root=self.repeats_rows)
 
     @cached_property
     def design(self) -> Head:
         """A residual whose Jacobian has the rank of the model's on the rows that carry information."""
-        return self.residual or self.weighted(self._unless_certain(_row(self.schema).r), root=True)
+        return self.residual or self.weighted(self._unless_certain(row_of(self.schema).r), root=True)
 
     @cached_property
     def influence(self) -> Head | None:
@@ -199,11 +194,25 @@ class Loss:
     @cached_property
     def squares_by_target(self) -> list[Head]:
         """For each target, the square of y − f on its own rows, and 0 on the others."""
-        return list(map(self.weighted, self._by_target(op.square(_row(self.schema).r))))
+        return list(map(self.weighted, self._by_target(op.square(row_of(self.schema).r))))
 
     @property
     def reads_theta(self) -> bool:
         return bool(self.parameters or self.head.trailing)
+
+    @property
+    def repeats_rows(self) -> bool:
+        """Whether a row of weight w stands for w observations, as it does under most likelihoods."""
+        return self.formula.likelihood and not self.formula.totals
+
+    @property
+    def nuisance_name(self) -> str | None:
+        """The name of the last entry of theta, if that is a parameter of the noise."""
+        return f"loss.{self.formula.nuisance.name}" if self.formula.nuisance else None
+
+    @cached_property
+    def pilot(self) -> "Loss | None":
+        return Loss(self.name, self.schema, self.formula.pilot) if self.formula.pilot else None
 
     @property
     def takes_priors(self) -> bool:
@@ -231,95 +240,32 @@ class Loss:
     @cached_property
     def metrics(self) -> dict[str, "Loss"]:
         """The `mse` and `mae` losses of what the model expects: say a probability, not log-odds."""
-        row = replace(_row(self.schema), f=self.formula.mean)
+        row = replace(row_of(self.schema), f=self.formula.mean)
         return {name: Loss(name, self.schema, LOSSES[name](row)) for name in ("mse", "mae")}
 
     @cached_property
     def squares(self) -> "Loss":
         """The `mse` loss of the model's raw value, on the same dataset."""
-        return named_loss(self.schema, "mse")
+        return Loss("mse", self.schema, LOSSES["mse"](row_of(self.schema)))
 
     @cached_property
     def stand_in(self) -> "Loss":
         """A least-squares loss with about the same optimum, in which linear parameters can be solved."""
         if self.residual and not self.formula.curved:
             return self
-        residual = self.formula.stand_in or _row(self.schema).r
-        return Loss("mse", self.schema, Formula(op.square(residual), MEAN, residual))
-
-
-def _roxy(schema: Schema, x_sigma: str) -> Loss:
-    if x_sigma not in schema.columns or x_sigma in (schema.target, schema.weights):
-        hint = nearest(x_sigma, [name for name in schema.names if name.isprintable()])
-        raise InvalidRequest(f"x_sigma: {quoted(x_sigma)} is not a column of errors{hint}")
-    features = [name for name in schema.features if name != x_sigma]
-    if len(features) != 1 or schema.sigma is None:
-        raise InvalidRequest("roxy needs a dataset with a `sigma` column and one feature beside x_sigma")
-    x = schema.columns[features[0]]
-    hyperparameters = [leaf(PARAM, index) for index in (-3, -2, -1)]
-    formula = roxy(_row(schema), leaf(VAR, x), leaf(VAR, schema.columns[x_sigma]), *hyperparameters)
-    loss = Loss("roxy", schema, formula)
-    loss.domains += ((features[0], POSITIVE),)
-    return loss
+        residual = self.formula.stand_in or row_of(self.schema).r
+        return Loss("mse", self.schema, squares(residual, MEAN))
 
 
 def _column(schema: Schema, name: str | None) -> Term | None:
     return None if name is None else leaf(VAR, schema.columns[name])
 
 
-def _row(schema: Schema) -> Row:
-    scale = _column(schema, SCALE if schema.outputs > 1 else None)
-    return Row(leaf(VAR, schema.columns[schema.target]), _column(schema, schema.sigma), scale=scale)
-
-
-def default_loss(schema: Schema) -> str:
-    """The name of the loss of a request that names none."""
-    return "mse" if schema.sigma is None and schema.outputs == 1 else "gaussian"
-
-
-def default_floor(schema: Schema, summarise: Callable[[Tree], Summary]) -> float:
-    """Choose the `floor` of `log10`: far below targets of one sign, else the size below which none shows.
-
-    That size is the least target's where some are 0, and as far as the targets reach beyond 0.
-    """
-    y = _row(schema).y
-    _, _, low, high = summarise(Tree.of(tape_of(y)))
-    if low > 0 or high < 0:
-        return max(1e-10 * min(abs(low), abs(high)), 1e-300)
-    least = summarise(Tree.of(tape_of(op.where(op.eq(y, 0), _NO_TARGET, abs(y))))).least
-    return 1 if least == _NO_TARGET else max(least, min(-low, high), 1e-300)
-
-
-def named_loss(schema: Schema, name: str, **options: float | str) -> Loss:
-    if name == "gaussian" and schema.outputs > 1 and schema.sigma is None and any(schema.sigmas.values()):
-        lacking = next(target for target, sigma in schema.sigmas.items() if sigma is None)
-        raise InvalidRequest(
-            f"gaussian needs a sigma for every target or for none, and {quoted(lacking)} has none; give it"
-            " one, choose a `target`, or name another `loss`"
-        )
-    if name == "roxy":
-        return _roxy(schema, str(options["x_sigma"]))
-    return Loss(name, schema, LOSSES[name](_row(schema), **options))
-
-
-def loss_vocabulary(
-    schema: Schema, limits: ExpressionLimits, parameters: Sequence[str], functions: Functions | None
-) -> Vocabulary:
-    """The names that a custom loss may use."""
-    keywords: dict[str, Leaf] = {"prediction": (HOLE, 0), "target": (VAR, schema.columns[schema.target])}
-    if schema.sigma is not None:
-        keywords["sigma"] = VAR, schema.columns[schema.sigma]
-    keywords |= {f"loss.{name}": meaning for name, meaning in keywords.items()}
-    return Vocabulary(schema, limits, parameters=parameters, keywords=keywords, functions=functions)
-
-
-def custom_loss(schema: Schema, term: Tree, reduction: str, likelihood: bool) -> Loss:
-    kinks = bool(np.isin(term.tape[:, 0], _KINKED).any())
-    formula = Formula(
-        _TERM,
-        MEAN if reduction == "mean" else TOTAL,
-        likelihood=likelihood,
-        kinks=kinks,
-        certain=op.eq(abs(PREDICTION), np.inf),
+def row_of(schema: Schema) -> Row:
+    return Row(
+        leaf(VAR, schema.columns[schema.target]),
+        _column(schema, schema.sigma),
+        scale=_column(schema, SCALE if schema.outputs > 1 else None),
+        weight=_column(schema, schema.weights if "weights" in schema.as_given else None),
+        censoring=_column(schema, schema.censoring),
     )
-    return Loss("custom", schema, formula, term)
