@@ -83,7 +83,7 @@ def _steps(one: FitProblem) -> Iterator[tuple[Floats, Floats, Floats, list[int]]
     the row were on the other side.
     """
     model, population = one.population.trees[0], one.population.thinned(MOST_SCANNED_ROWS)
-    shape, steps = shape_of(model.postfix), list[tuple[Floats, Floats, list[int], list[Term]]]()
+    shape, steps = shape_of(model.postfix, exact=True), list[tuple[Floats, Floats, list[int], list[Term]]]()
     for node in [node for node in shape.parameters if shape.moves(node) and BY_NAME[node.head].jump][
         :_MOST_STEPS
     ]:

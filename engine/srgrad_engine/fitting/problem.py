@@ -85,5 +85,6 @@ def _roles(population: Population, loss: Loss, low: Floats, high: Floats, method
     if loss.formula.curved and method == protocol.LM:
         roles[roles == LINEAR] = NONLINEAR
     if loss.reads_theta:
-        roles[population.read_by(loss.head) & (low < high)] = NONLINEAR
+        # The size of the noise has one optimum for any model, and needs no search, as a linear parameter has.
+        roles[population.read_by(loss.head) & (low < high)] = LINEAR if loss.nuisance_name else NONLINEAR
     return roles

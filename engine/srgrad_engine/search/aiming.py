@@ -20,7 +20,7 @@ from srgrad_engine.fitting.local import fit
 from srgrad_engine.fitting.plan import Plan
 from srgrad_engine.fitting.problem import FitProblem
 from srgrad_engine.limits import Limits
-from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.losses.choosing import named_loss
 from srgrad_engine.operators.terms import PARAM, Term, leaf
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.optimizers.roles import HELD, LINEAR

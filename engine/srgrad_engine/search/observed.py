@@ -16,7 +16,7 @@ from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.dynamics.machine import program_of
 from srgrad_engine.fitting.problem import FitProblem
-from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.losses.choosing import named_loss
 from srgrad_engine.operators.terms import PARAM, VAR
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.parsing.sharing import written

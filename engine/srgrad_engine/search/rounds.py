@@ -24,7 +24,7 @@ from srgrad_engine.optimizers.roles import HELD, NONLINEAR
 from srgrad_engine.search.aiming import Aimer
 from srgrad_engine.search.sample import Sample, stratified
 from srgrad_engine.search.starts import Points, Walk
-from srgrad_engine.shape import Shape
+from srgrad_engine.shape import BY_NAME, Shape
 from srgrad_engine.signals.parts import Part
 
 SAMPLED_ROWS = 1000
@@ -42,6 +42,9 @@ MOST_ROUNDS = 30
 # About what the first steps of a round may take on one core. A dear model gets fewer draws, down to so many.
 _SECONDS_OF_DRAWS, _FEWEST_DRAWS = 0.03, 24
 _STEPS_ON_ALL_ROWS, _MOST_WIDENINGS = 10, 4
+# A lone peak has so many nonlinear parameters at most. It gets so many draws, of which the best few must
+# agree within so many steps, and leave less than this share of the variance.
+_MOST_OF_A_PEAK, _DRAWS_ON_A_PEAK, _AGREEING_ON_A_PEAK, _STEPS_ON_A_PEAK, _UNEXPLAINED = 3, 8, 2, 15, 0.1
 # Fewer rows than this are not scanned.
 _FEWEST_SCANNED = 8
 # Losses within this share of each other count as the same optimum.
@@ -136,6 +139,8 @@ class Rounds:
     def run(self, guessed: Flags) -> None:
         """Run rounds of draws and descents until they stop gaining."""
         residuals, idle = self._sample.target - self._sample.level, 0.0
+        if self._settles_a_lone_peak(residuals, guessed):
+            return
         for number in range(self._first_plan.rounds):
             agreeing = self._descend(*self._draw(residuals, guessed, number == 0, idle), number == 0)
             # A round on a much widened sample takes as long as several.
@@ -152,6 +157,36 @@ class Rounds:
             idle += agreeing / _AGREEING * (1 if quiet else 0.3)
             if idle >= (_PATIENCE if quiet else _LONG_PATIENCE):
                 return
+
+    def _settles_a_lone_peak(self, residuals: Floats, guessed: Flags) -> bool:
+        """Try a few draws on the strongest signal, if the model is one smooth peak on what is linear.
+
+        They settle it if several end at one optimum, which explains most of the data and leaves only noise.
+        """
+        aimer, one = self._aimer, self._problem
+        if not aimer or len(aimer.parts) > 1 or self._stands_in or not guessed[one.roles == NONLINEAR].all():
+            return False
+        [part], nonlinear = aimer.parts, set(np.flatnonzero(one.roles == NONLINEAR).tolist())
+        smooth = not any(BY_NAME[node.head].kinked for node in self._shape.parameters if node.operands)
+        peak = all(part.shifts.values()) and not part.angles and nonlinear <= part.own
+        if not (smooth and peak and len(nonlinear) <= _MOST_OF_A_PEAK):
+            return False
+        points = self._points(residuals).take(slice(_DRAWS_ON_A_PEAK))
+        drawn = aimer.all_parts(np.tile(self._start, (len(points.target), 1)), points, 1)
+        drawn = drawn[
+            np.argsort(self._fit(drawn, one, self._first_plan.with_steps(1))[1])[:_AGREEING_ON_A_PEAK]
+        ]
+        thetas, losses = self._fit(drawn, one, self._further_plan.with_steps(_STEPS_ON_A_PEAK))
+        if not np.ptp(losses) <= _SAME * abs(losses.min()):
+            return False
+        left = self._sample.residuals(thetas[0])
+        if not left @ left < _UNEXPLAINED * np.square(self._sample.residuals_of_a_level()).sum():
+            return False
+        self._signals = aimer.scanner.scan(self._whole.residuals(thetas[0]))
+        if settled := self._like_noise(left):
+            self._pool = self._pool.joined(thetas, losses, 1)
+        self._signals = aimer.first
+        return settled
 
     def _is_faint(self) -> bool:
         """Whether the sample has so many rows that a signal may be a small share of the loss."""
@@ -224,6 +259,7 @@ class Rounds:
             for child, subtree in enumerate(rng.integers(len(self._subtrees), size=children).tolist()):
                 kept[child, self._subtrees[subtree]] = False
         kept |= self._problem.roles == HELD
+        kept[:, -1] |= bool(self._problem.loss.nuisance_name)
         points = self._points(residuals)
         drawn = Walk(self._shape, points, thetas, kept, self._problem.limits[:2], rng).draw(
             [self._shape.root]
@@ -260,7 +296,10 @@ class Rounds:
         self.rows_passed += int(ends.evaluations.sum()) * one.backend.rows
         self.rank = max(self.rank, int(ends.ranks.max()))
         plan.stop.check()
-        return ends.thetas.values.reshape(thetas.shape), ends.losses
+        thetas = ends.thetas.values.reshape(thetas.shape)
+        if one.loss.formula.unbinned:
+            return thetas, np.where(self._sample.has_a_spike(thetas), np.nan, ends.losses)
+        return thetas, ends.losses
 
     def _descend(self, children: Floats, fresh: Floats, first_round: bool) -> float:
         """Take a few steps from each draw, and add the best to the pool after further steps.

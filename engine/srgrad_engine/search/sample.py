@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from srgrad_engine.arrays import Floats, Ints, Ragged
+from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
 from srgrad_engine.backends.base import GRAM, Query
 from srgrad_engine.compiler.pipeline import BY_THETA
 from srgrad_engine.compiler.tree import LEVEL
@@ -13,12 +13,14 @@ from srgrad_engine.data.rows import RowSets
 from srgrad_engine.evaluation.columns import columns_read, table_of
 from srgrad_engine.evaluation.predict import predict
 from srgrad_engine.fitting.problem import FitProblem
-from srgrad_engine.losses.loss import Head
+from srgrad_engine.losses.loss import MODEL, Head
 from srgrad_engine.operators.terms import VAR
 from srgrad_engine.population import Population
 
 # Rows of weight 0 are dropped, so with weights a small sample reads so many times its rows.
 _SPARE, _SMALL = 16, 1 << 16
+# A density that is so many times its estimate from the neighbouring events is no feature of the data.
+_SPIKE = 1e4
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,12 @@ class Sample:
         square, product = self.problem.backend.reduce(level, Query(residual, BY_THETA, GRAM)).values[:2]
         return self._residuals(level.at(Ragged.of_rows([np.array([-product / square])])))
 
+    def has_a_spike(self, thetas: Floats) -> Flags:
+        """Whether each density has collapsed on an event, where its likelihood grows without end."""
+        copies = self.problem.copies(thetas)
+        densities = predict(copies.backend, copies.population, MODEL).values.reshape(len(thetas), -1)
+        return np.asarray((densities > _SPIKE * self.target).any(axis=1))
+
     def _residuals(self, one: Population, head: Head | None = None) -> Floats:
         residual = head or self.problem.loss.stand_in.residual
         assert residual is not None
@@ -103,4 +111,22 @@ def sample_of(problem: FitProblem, most: int, rng: np.random.Generator) -> Sampl
             return None
         places = places[stratified(len(places), most, rng)]
         columns = {column: values[places] for column, values in columns.items()}
+    if problem.loss.formula.unbinned:
+        tape, density = one.trees[0].tape, np.ones(len(next(iter(columns.values()))))
+        weights = columns[schema.columns[schema.weights]] if schema.weights else density.copy()
+        for column in set(map(int, tape[tape[:, 0] == VAR, 1])):
+            density *= _density_along(columns[column], weights)
+        columns[schema.columns[schema.target]] = density
     return Sample.of(problem, columns)
+
+
+def _density_along(x: Floats, weights: Floats) -> Floats:
+    """Estimate the density of events at each of them, from the span of about √n neighbours on each side."""
+    values, places = np.unique(x, return_inverse=True)
+    if len(values) < 2:
+        return np.ones(len(x))
+    shares, reach = np.bincount(places, weights) / weights.sum(), int(np.sqrt(len(values)))
+    below = shares.cumsum() - shares / 2
+    first, last = (np.clip(np.arange(len(values)) + way, 0, len(values) - 1) for way in (-reach, reach))
+    density: Floats = ((below[last] - below[first]) / (values[last] - values[first]))[places]
+    return density
