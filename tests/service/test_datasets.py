@@ -340,7 +340,6 @@ REFUSED = {
     "pickled npy": (written(np.save, arr=np.array([[{}]])), ".npy"),
     "cube": (written(np.save, arr=np.ones((2, 2, 2))), "shape"),
     "workbook": (b"PK\x03\x04rest", "xlsx"),
-    "dates": (written(pd.DataFrame({"t": pd.to_datetime(["2020"]), "y": [1]}).to_parquet), "timestamp"),
     "null": ({"columns": {"a": [1, None], "y": [1, 2]}}, "row 1, column 'a'"),
     "nan": ({"columns": {"a": [1, 2], "y": [float("nan"), 2]}}, "row 0, column 'y'"),
     "quoted number": ({"columns": {"a": [1, "2"], "y": [1, 2]}}, "row 1, column 'a'"),

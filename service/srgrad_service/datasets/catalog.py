@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
-from srgrad_engine.data.schema import Schema
+from srgrad_engine.data.schema import NO_TARGET, Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.errors import InvalidDataset, InvalidRequest, TooLarge, quoted
 from srgrad_engine.lru import Lru
@@ -45,6 +46,10 @@ def describe_dataset(record: DatasetRecord) -> DatasetReply:
         reply["sigmas"] = {target: sigma for target, sigma in schema.sigmas.items() if sigma}
     elif schema.sigma is not None:
         reply["sigma"] = schema.sigma
+    if schema.target == NO_TARGET:
+        reply["targets"] = []
+    if schema.censoring:
+        reply["censored"] = True
     if schema.categories:
         reply["categories"] = dict(zip(schema.categories, record.label_counts, strict=True))
     if record.shards:
@@ -102,9 +107,7 @@ class Catalog:
         if isinstance(content, ShardsBody):
             return self._join(content.shards)
         sheet, roles = content
-        schema, rows, dropped, ignored, file, label_counts, gaps, warnings = assemble(
-            sheet, roles, upload.parent, self._settings
-        )
+        schema, rows, file, label_counts, gaps, notes = assemble(sheet, roles, upload.parent, self._settings)
         record = DatasetRecord.new(
             schema, id=content_id(schema, rows, file), rows=rows, label_counts=label_counts, gaps=gaps
         )
@@ -112,14 +115,7 @@ class Catalog:
             # The file goes first, so that no record is ever without one. It also repairs a damaged one.
             self._columns.put(record.id, file)
             new = self._add(record)
-        reply = describe_dataset(record)
-        if roles.missing == "drop":
-            reply["dropped"] = dropped
-        if ignored:
-            reply["ignored"] = ignored
-        if warnings:
-            reply["warnings"] = warnings
-        return reply, new
+        return cast(DatasetReply, {**describe_dataset(record), **notes}), new
 
     def _add(self, record: DatasetRecord) -> bool:
         """Store a record, replacing a damaged one, and say whether it is new."""

@@ -23,6 +23,10 @@ _LONGEST_NPY_HEADER = 1 << 19
 def _reading(kind: str) -> Iterator[None]:
     try:
         yield
+    except pa.ArrowNotImplementedError as error:
+        raise InvalidDataset(
+            f"the file has a column of a type that cannot be read ({str(error)[:100]}); cast it to Float64"
+        ) from None
     except (pa.ArrowException, OSError, ValueError, EOFError, SyntaxError, struct.error, TokenError) as error:
         raise InvalidDataset(
             f"the file begins as {kind} but is cut short or damaged ({type(error).__name__})"

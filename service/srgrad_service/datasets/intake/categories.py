@@ -37,9 +37,12 @@ class Coder:
             if text is None:
                 raise self._no_label(first_row + int((places == place).argmax()), value)
             if text := text.strip() if self._padded else text:
-                codes[place] = self._codes[text] if text in self._codes else self._add(text)
+                codes[place] = self.code(text)
         found: Floats = codes[places]
         return found
+
+    def code(self, label: str) -> int:
+        return self._codes[label] if label in self._codes else self._add(label)
 
     def _as_arrow(self, cells: Cells, first_row: int) -> Any:
         if isinstance(cells, list):

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Sequence
 from itertools import groupby, pairwise, takewhile
-from statistics import mode
 from typing import NamedTuple
 
 from srgrad_engine.errors import InvalidDataset
-from srgrad_service.datasets.intake.lines import Row, rows_of, without_comments
+from srgrad_service.datasets.intake.lines import EMPTY, NUMBER, WORD, Row, without_comments
 from srgrad_service.datasets.intake.sheet import default_names
-from srgrad_service.wire.requests import FileOptions
+from srgrad_service.datasets.intake.table import Form
 
 # A unit is in brackets, has a sign that names seldom have, or is a usual symbol or word.
 _UNIT = re.compile(
@@ -22,118 +21,148 @@ _UNIT = re.compile(
 
 
 class Layout(NamedTuple):
-    """How a text file is laid out. If its first column is `numeric`, no label there can begin with #."""
+    """How a text file is laid out. `preamble` has the rows above its table and header."""
 
     names: list[str]
     lines_above: int
-    numeric: bool
+    form: Form
+    preamble: list[Row]
     units: Row | None = None
 
 
-def read_layout(lines: Sequence[str], separator: str, options: FileOptions) -> Layout:
-    everything = rows_of(lines, separator)
-    rows = without_comments(everything)
-    if not rows:
+def read_layout(everything: list[Row], separator: str, named: bool | None, stacked: bool) -> Layout:
+    """Find the header, unless the file is known not to be `named`. Columns to be `stacked` must have one."""
+    if not (rows := without_comments(everything)):
         raise InvalidDataset("the file is empty")
-    body = [row for row in rows if row.numbers] or rows
-    extent = mode(row.extent for row in reversed(body))
-    start = _after_titles(rows, everything, extent)
-    if options.header is None:
-        start = _after_preamble(rows, start, extent)
-    header: Row | None = rows[start]
-    if options.header is None:
-        named = _is_header(rows[start], rows[start + 1 :])
-    else:
-        named = options.header and rows[start].names(extent)
-    if not named:
-        above = [row for row in everything if row.first_line < rows[start].first_line]
-        header = None if options.header is False else _header_above(above, rows[start:], separator, options)
-    rest = [row for row in rows[start:] if not header or row.first_line > header.first_line]
-    if not rest:
-        raise InvalidDataset("the file has a header and no rows; with curl, write --data-binary @FILE")
-    numeric = 2 * sum(0 in row.numbers for row in rest) > len(rest)
-    if not header:
-        width = max(row.extent for row in rest if len(row.cells) == len(rest[0].cells))
-        return Layout(default_names(width) + [""] * (len(rest[0].cells) - width), rest[0].first_line, numeric)
-    names = [header.cells[0].removeprefix("# "), *header.cells[1 : header.extent]]
-    names = [""] * (header.extent < extent and header is not rows[start]) + names
-    names += [""] * (mode(len(row.cells) for row in rest) - len(names))
-    if not rest[0].numbers and rest[1:] and set(rest[0].words) & set(rest[1].numbers):
-        return Layout(names, rest[0].next_line, numeric or 0 in rest[1].numbers, rest[0])
-    return Layout(names, header.next_line, numeric)
-
-
-def _after_titles(rows: Sequence[Row], everything: Sequence[Row], extent: int) -> int:
-    """Skip any titles, and give the place of the header or, without one, of the first row of data."""
-    opening = list(takewhile(lambda row: row.begins_with_a_word, rows))
-    for place, row in enumerate(opening):
-        if row.names(extent):
-            return place
-    comments = [row.first_line for row in everything if row.comment and row.names(extent)]
-    for place, (row, below) in enumerate(pairwise(rows)):
-        short = row.extent < extent and not (row.numbers and 0 in below.words)
-        above_a_header = row.numbers != rows[-1].numbers and any(row.first_line < line for line in comments)
-        if place == len(opening) or not (short or above_a_header):
-            return place
-    return len(rows) - 1
-
-
-def _after_preamble(rows: Sequence[Row], start: int, extent: int) -> int:
-    """Find the header among several rows of words above the numbers: the last that is not a row of units."""
-    worded = list(takewhile(lambda row: row.names(extent), rows[start:]))
-    if len(worded) < 2 or start + len(worded) == len(rows):
-        return start
-    *above, units = ([bool(_UNIT.fullmatch(row.cells[place])) for place in row.words] for row in worded[1:])
-    if any(map(all, above)):
-        return start
-    if any(units) and not all(units):
-        raise InvalidDataset(
-            f"{worded[-1]} could hold the names of the columns or their units; for units set header=true, and"
-            " for names put a # before each line above it"
+    form = Form.of(rows)
+    start = _first_row(rows, form, named or stacked)
+    header = units = None
+    if named is not False and start and _heads(rows[start - 1], form):
+        header, units = _names_and_units(rows[:start], rows[start:], form, bool(named))
+    elif named is not False and start > 1 and _heads(rows[start - 2], form) and not rows[start - 1].values:
+        header, units = (
+            rows[start - 2 : start] if len(rows[start - 1].cells) == len(form.kinds) else (None, None)
         )
-    return start + len(worded) - 1 - all(units)
+    if named is not False and not header and start < len(rows):
+        above = [row for row in everything if row.first_line < rows[start].first_line]
+        header = _header_above(above, rows[start:], form, separator, named)
+        if not header and (named or stacked or _is_header(rows[start], rows[start + 1 :], form)):
+            header = rows[start]
+    if header and header.next_line > rows[-1].first_line:
+        raise InvalidDataset("the file has a header and no rows; with curl, write --data-binary @FILE")
+    top = header or rows[min(start, len(rows) - 1)]
+    preamble = [row for row in rows if row.first_line < top.first_line]
+    if not header:
+        names = default_names(form.extent) + [""] * (len(form.kinds) - form.extent)
+        return Layout(names, top.first_line, form, preamble)
+    names = [header.cells[0].removeprefix("# "), *header.cells[1 : header.extent]]
+    names = [""] * (header.extent < form.extent) + names
+    return Layout(
+        names + [""] * (len(form.kinds) - len(names)), (units or header).next_line, form, preamble, units
+    )
 
 
-def _is_header(first: Row, rest: Sequence[Row]) -> bool:
-    numbers = [first.cells[place] for place in first.numbers]
-    if not numbers:
-        return True
-    counted = numbers == [str(place) for place in range(len(numbers))]
-    if any(rest and place not in rest[0].words for place in first.words):
-        if counted and first.numbers[0] == (first.cells[0] == "") and len(numbers) > 1:
+def _heads(row: Row, form: Form) -> bool:
+    """Whether a row can only be names or units: it spans the table, and has words in the place of numbers."""
+    return (
+        row.extent >= form.extent and NUMBER not in row.kinds and bool(form.misfits(row) or not form.weight)
+    )
+
+
+def _first_row(rows: Sequence[Row], form: Form, named: bool) -> int:
+    """The place of the table's first row, which may be damaged, or be a header with numbers in it."""
+    start = next((place for place, row in enumerate(rows) if form.holds(row)), 1)
+    while start and form.weight and not _heads(row := rows[start - 1], form):
+        worded, apart = row.begins_with_a_word, row.next_line < rows[start].first_line
+        if row.extent >= form.extent and form.misfits(row) and named:
+            return start - 1
+        fits = len(row.cells) == len(form.kinds) and not form.misfits(row) and form.filled(row, marks=True)
+        # A title or a key begins with a word, and a row of data is not both short and set apart.
+        signs = worded + apart + (row.extent < form.extent)
+        if not fits and (not row.values or signs > 1):
+            break
+        start -= 1
+    return start
+
+
+def _are_units(row: Row) -> list[bool]:
+    return [bool(_UNIT.fullmatch(cell)) for cell in row.cells if cell]
+
+
+def _names_and_units(
+    above: Sequence[Row], rows: Sequence[Row], form: Form, named: bool
+) -> tuple[Row, Row | None]:
+    """The header is the last row `above` the table, unless that holds the units of the one before."""
+    *earlier, last = above[-3:]
+    if not earlier or not _heads(earlier[-1], form) or earlier[-1].extent > len(form.kinds):
+        return last, None
+    if earlier[1:] and _heads(earlier[0], form) and all(_are_units(earlier[1])):
+        # Three rows of words are refused, by the cells of the lower two.
+        return earlier[0], None
+    # An empty line sets keys apart from the header, unless the table's own lines are as far apart.
+    spacing = min([below.first_line - row.next_line for row, below in pairwise([last, *rows[:2]])], default=0)
+    if last.first_line - earlier[-1].next_line > spacing:
+        return last, None
+    if all(units := _are_units(last)) or named:
+        return earlier[-1], last
+    if any(units):
+        raise InvalidDataset(
+            f"{last} could hold the names of the columns or their units; for units set header=true, and for"
+            f" names set skip={last.first_line}"
+        )
+    return last, None
+
+
+def _is_header(first: Row, rest: Sequence[Row], form: Form) -> bool:
+    """Whether a first row that has numbers, or no words in their place, holds names. Doubt is refused."""
+    if not first.values:
+        return WORD in first.kinds
+    numbers = [cell for cell, kind in zip(first.cells, first.kinds, strict=True) if kind == NUMBER]
+    labelled = first.kinds[0] != NUMBER
+    counts = ([str(number) for number in range(start, start + len(numbers))] for start in range(1 + labelled))
+    counted = len(numbers) > 1 and numbers in counts
+    if form.misfits(first):
+        if counted and numbers[0] == "0" and first.kinds.index(NUMBER) == (first.kinds[0] == EMPTY):
             return True
     else:
-        # pandas names plain columns 0, 1, 2, and writes every float with a point.
-        pointed = all(not row.cells[place].lstrip("-").isdigit() for row in rest for place in row.numbers[1:])
-        if not (counted and len(numbers) > 1 and rest and (pointed or first.cells[0] == "")):
+        # pandas names plain columns 0, 1, 2, a plate has 1 to 12, and floats are written with a point.
+        pointed = all(not cell.lstrip("-").isdigit() for row in rest for cell in row.cells[1:])
+        if not (counted and rest and (pointed or first.kinds[0] == EMPTY)):
             return False
-    raise InvalidDataset(f"{first} could be a header or a row of data; set header=true or header=false")
+    raise InvalidDataset(
+        f"{first} could be a header or a row of data; set header=true or header=false, or `skip` it"
+    )
 
 
 def _header_above(
-    above: Sequence[Row], rows: Sequence[Row], separator: str, options: FileOptions
+    above: Sequence[Row], rows: Sequence[Row], form: Form, separator: str, named: bool | None
 ) -> Row | None:
     """Find a header above the rows: R's, with no name for the row names, or np.savetxt's, in a comment."""
-    extent = rows[0].extent
+    extent = form.extent
     short = above and not above[-1].comment and extent > 2 and above[-1].names(extent - 1)
-    if short and _has_row_names(rows, separator):
+    if short and _has_row_names([row for row in rows if len(row.cells) == len(form.kinds)], separator):
         return above[-1]
+    comments = list(takewhile(lambda row: row.comment, reversed(above)))[::-1]
     # A comment without a letter, such as a rule, parts the others into blocks.
     blocks = [
-        list(block) for _, block in groupby(above, lambda row: any(map(str.isalpha, "".join(row.cells))))
+        list(block) for _, block in groupby(comments, lambda row: any(map(str.isalpha, "".join(row.cells))))
     ]
     for block in reversed(blocks):
-        named = [row for row in block if row.names(extent) and any(map(str.isalpha, "".join(row.cells)))]
-        if len(named) > 1 and options.header is None:
+        found = [row for row in block if row.names(extent) and any(map(str.isalpha, "".join(row.cells)))]
+        if len(found) > 1 and named is None:
             raise InvalidDataset(
-                f"{named[0]} and {named[-1]} could each be the header; take the # from the one that is, or"
+                f"{found[0]} and {found[-1]} could each be the header; take the # from the one that is, or"
                 " set header=true for the last, or header=false"
             )
-        if named:
-            return named[-1]
-    if options.header:
-        return rows[0]
-    if above and above[-1].extent > 1 and not above[-1].comment:
+        if found:
+            return found[-1]
+    if (
+        not named
+        and above
+        and not above[-1].comment
+        and 1 < above[-1].extent < extent
+        and not above[-1].values
+    ):
         raise InvalidDataset(
             f"the rows are ragged: line {above[-1].first_line + 1} has {above[-1].extent} cells and the rows"
             f" below it have {extent}; name every column, or set header=false if it is a title"
@@ -148,5 +177,7 @@ def _has_row_names(rows: Sequence[Row], separator: str) -> bool:
     """
     firsts = [row.cells[0] for row in rows]
     counts = ([str(number) for number in range(start, start + len(rows))] for start in (0, 1))
-    named = all(0 in row.words or row.opens_with_a_quote for row in rows) and len(set(firsts)) == len(rows)
+    named = all(row.kinds[0] == WORD or row.opens_with_a_quote for row in rows) and len(set(firsts)) == len(
+        rows
+    )
     return named or (separator != "," and len(rows) > 1 and firsts in counts)

@@ -13,23 +13,41 @@ import pyarrow.compute as pc
 
 from srgrad_engine.arrays import Floats
 from srgrad_engine.errors import TooLarge
-from srgrad_service.wire.replies import DatasetWarning
+from srgrad_service.wire.replies import DatasetWarning, Skipped
 
 # An Arrow array, a NumPy array, or a list from JSON.
 Cells: TypeAlias = Any
 
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "?")
+_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "?")
+# What SAS, NONMEM, plate readers, cyclers and people write.
+MARKS = (
+    *(".", "-", "--", "---", "–", "—", "*", "n.a.", "nd", "n.d.", "n/d", "nat", "-nan", "nil"),
+    *("invalid", "ovrflw", "overflow", "over", "#sat", "?????", "undetermined"),
+)
 CELLS_AT_ONCE = 1 << 19
 FORMATS = "CSV or TSV (plain or gzipped), .xlsx, Parquet, Arrow IPC or .npy"
 _SPELLINGS = ("^true$", "1"), ("^false$", "0"), ("−", "-"), ("d", "e")
 
 
 class Notation(NamedTuple):
-    """How numbers are written as text. A `lenient` one also has TRUE, FALSE, − and Fortran's 1D3."""
+    """How numbers are written as text. A `lenient` one also has TRUE, FALSE, − and Fortran's 1D3.
+
+    It has further `marks` for a missing cell too, in lower case.
+    """
 
     decimal: str = "."
     thousands: str | None = None
     lenient: bool = True
+    marks: tuple[str, ...] = MARKS
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        return _MISSING + self.marks * self.lenient
+
+    def with_marks(self, given: Sequence[str] | None) -> "Notation":
+        """The same with a request's own marks, which a query may part by commas."""
+        listed = given[0].split(",") if given and len(given) == 1 and self.decimal != "," else given or ()
+        return self._replace(marks=(*MARKS, *(mark.strip().lower() for mark in listed)))
 
 
 @dataclass(frozen=True)
@@ -47,13 +65,14 @@ class Sheet:
     padded: bool = False
     warnings: Sequence[DatasetWarning] = ()
     units: Mapping[str, str] = field(default_factory=dict)
+    skipped: Skipped | None = None
 
 
 class NotANumber(Exception):
-    """A cell that cannot be read as a number."""
+    """A cell that cannot be read as a number, and the `cause` if more can be said of it."""
 
-    def __init__(self, row: int, value: object) -> None:
-        self.row, self.value = row, value
+    def __init__(self, row: int, value: object, cause: str = "") -> None:
+        self.row, self.value, self.cause = row, value, cause
 
 
 def default_names(count: int) -> list[str]:
@@ -123,6 +142,12 @@ def _ungrouped(text: Cells, notation: Notation) -> Cells:
     )
 
 
+def without_marks(text: Cells, notation: Notation) -> Cells:
+    """Trim some cells of text, and make null of those that are marked as missing."""
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(notation.missing, text.type)), None, text)
+
+
 def _from_text(cells: Cells, notation: Notation) -> Cells:
     text = _ungrouped(cells, notation) if notation.thousands else cells
     if notation.decimal == ",":
@@ -130,8 +155,9 @@ def _from_text(cells: Cells, notation: Notation) -> Cells:
         text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
     if (values := _parsed(text)) is not None:
         return values
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
-    text = pc.if_else(pc.is_in(text, pa.array(MISSING, text.type)), None, text)
+    text = pc.if_else(
+        pc.is_null(without_marks(cells, notation)), None, pc.utf8_lower(pc.utf8_trim_whitespace(text))
+    )
     for pattern, plain in _SPELLINGS if notation.lenient and _parsed(text) is None else ():
         text = pc.replace_substring_regex(text, pattern, plain)
     if (values := _parsed(text)) is not None:

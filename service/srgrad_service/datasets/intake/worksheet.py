@@ -89,7 +89,7 @@ def _write(task: Task) -> tuple[str | None, list[str]]:
             with Path(task.text).open("w", encoding="utf-8", newline="") as text:
                 rows = ([_text(cell, task.decimal) for cell in row] for row in sheet.iter_rows())
                 csv.writer(text, "excel-tab").writerows(
-                    row for row in rows if any(cell != "" for cell in row)
+                    row if any(cell != "" for cell in row) else () for row in rows
                 )
             return name, names
     return None, names
