@@ -20,7 +20,7 @@ from srgrad_engine.backends.gpu.opening import open_gpu
 from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.losses.choosing import named_loss
 from srgrad_engine.optimizers.states import Settings
 from srgrad_engine.parsing.context import ParseContext
 from srgrad_engine.parsing.parse import parse_many

@@ -33,7 +33,7 @@ from srgrad_engine.compiler.pipeline import BY_THETA
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.losses.choosing import named_loss
 from srgrad_engine.parsing.context import ParseContext
 from srgrad_engine.parsing.parse import parse_many
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary

@@ -2,6 +2,7 @@
 
 from srgrad._asynchronous import AsyncClient, AsyncDataset, AsyncJob
 from srgrad._client import Client
+from srgrad._comparison import Comparison
 from srgrad._dataset import Dataset
 from srgrad._errors import (
     DeadlineExceeded,
@@ -19,15 +20,17 @@ from srgrad._groups import GroupFits
 from srgrad._job import Job
 from srgrad._objective import Objective
 from srgrad._population import Population
-from srgrad._results import Evaluation, Fit, Prediction, Progress, Pruned, Report, Simplified, Tree
+from srgrad._results import Derived, Evaluation, Fit, Prediction, Progress, Pruned, Report, Simplified, Tree
 
 __all__ = [
     "AsyncClient",
     "AsyncDataset",
     "AsyncJob",
     "Client",
+    "Comparison",
     "Dataset",
     "DeadlineExceeded",
+    "Derived",
     "Evaluation",
     "Fit",
     "GroupFits",

@@ -149,6 +149,7 @@ class AsyncDataset(Description, _Twin):
     derivatives = _same(Dataset.derivatives)
     report = _same(Dataset.report)
     report_batch = _same(Dataset.report_batch)
+    compare = _same(Dataset.compare)
     submit = _twin(Dataset.submit, AsyncJob)
     delete = _same(Dataset.delete)
 

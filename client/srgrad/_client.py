@@ -59,20 +59,27 @@ class Client:
         weights: str | ArrayLike | None = None,
         sigma: str | Sequence[str | None] | ArrayLike | None = None,
         missing: Literal["error", "drop"] | None = None,
+        missing_marks: Sequence[str | float] | None = None,
+        censored: bool | None = None,
+        melt: str | None = None,
+        date_format: str | None = None,
         separator: str | None = None,
         decimal: Literal[".", ","] | None = None,
         thousands: str | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
         header: bool | None = None,
+        skip: int | None = None,
+        skip_end: int | None = None,
         shard_bytes: int | None = None,
     ) -> Dataset:
         """Store data in the service, and give the `Dataset` to ask questions on.
 
         `data` is an array, a pandas or Polars frame, a mapping of columns, or a file's path. Without `y` or
         `target`, the last column is the target unless the names say otherwise. `target` and `sigma` may list
-        several columns. `categories` are columns of labels. Data too large for one dataset is registered as
-        shards, and `shard_bytes` asks for shards of about that size.
+        several columns, and `target=[]` is none. `categories` are columns of labels, and `melt` names one for
+        the names of the columns that it stacks. With `censored`, a target such as "<0.3" is a limit. Data too
+        large for one dataset is registered as shards, and `shard_bytes` asks for shards of about that size.
         """
         # Importing Arrow takes longer than many programs that never register anything.
         from srgrad._registration import register
@@ -84,6 +91,10 @@ class Client:
             "weights": weights,
             "sigma": sigma,
             "missing": missing,
+            "missing_marks": missing_marks,
+            "censored": censored,
+            "melt": melt,
+            "date_format": date_format,
         }
         layout = {
             "separator": separator,
@@ -92,6 +103,8 @@ class Client:
             "encoding": encoding,
             "sheet": sheet,
             "header": header,
+            "skip": skip,
+            "skip_end": skip_end,
         }
         return Dataset(self._channel, register(self._channel, data, y, roles | layout, shard_bytes))
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from srgrad._arrow import Rows
 from srgrad._channel import Channel, target
+from srgrad._comparison import Comparison, require_rivals
 from srgrad._errors import SrgradError, error_for
 from srgrad._frames import new_rows
 from srgrad._groups import GroupFits, groups_from
@@ -52,7 +53,9 @@ class Description:
     """What is known of a dataset. `dropped` counts the rows that `missing="drop"` left out of it.
 
     `categories` has the number of labels of each. `warnings` says what was assumed in registering it.
-    `target_names` lists the targets, of which `target` is the first. `sigmas` is by target.
+    `target_names` lists the targets, of which `target` is the first. `sigmas` is by target. Of a dataset that
+    has just been registered, `ignored` has the columns that were left out, `skipped` the lines "above" and
+    "below" its table, and `units` what its dates, durations and percentages have become.
     """
 
     def __init__(self, reply: Mapping[str, Any]) -> None:
@@ -68,6 +71,10 @@ class Description:
         self.categories: dict[str, int] = reply.get("categories", {})
         self.shards: list[str] = reply.get("shards", [])
         self.dropped: int = reply.get("dropped", 0)
+        self.censored: bool = reply.get("censored", False)
+        self.ignored: list[str] = reply.get("ignored", [])
+        self.skipped: dict[str, list[str]] = reply.get("skipped", {"above": [], "below": []})
+        self.units: dict[str, str] = reply.get("units", {})
         self.warnings: list[Mapping[str, str]] = reply.get("warnings", [])
 
     def __repr__(self) -> str:
@@ -270,7 +277,8 @@ class Dataset(Description):
             replies = list(in_parts(range(len(rows)), JOB_ITEMS, send))
         joined: dict[str, Any] = {
             name: np.concatenate([np.asarray(reply[name], np.float64) for reply in replies])
-            for name in ("predictions", *("confidence_band", "prediction_band") * bands)
+            for name in ("predictions", "means", "confidence_band", "prediction_band")
+            if name in replies[0]
         }
         joined["warnings"] = [warning for reply in replies for warning in reply.get("warnings", ())]
         joined["outputs"] = replies[0].get("outputs")
@@ -308,10 +316,12 @@ class Dataset(Description):
         return self.observations(**options)["targets"]
 
     def observations(self, **options: Unpack[RowOptions]) -> dict[str, Floats]:
-        """Give the rows' `targets` by that key, and their `weights` and `sigma` if the dataset has them."""
-        zeros = ", ".join("0" * len(self.target_names))
+        """Give the rows' `targets` by that key, and any `weights`, `sigma` and `censored` (-1, 0 or 1)."""
+        zeros = ", ".join("0" * max(len(self.target_names), 1))
         reply = self._requests.ask("predict", zeros, None, {**options, "targets": True})
-        return {role: floats(reply[role]) for role in ("targets", "weights", "sigma") if role in reply}
+        return {
+            role: floats(reply[role]) for role in ("targets", "weights", "sigma", "censored") if role in reply
+        }
 
     def derivatives(
         self, expression: object, theta: Theta | None = None, **options: Unpack[DerivativeOptions]
@@ -344,6 +354,16 @@ class Dataset(Description):
                 self._requests.ask_many("report/batch", expressions, thetas, per_item, options)[0],
             )
         )
+
+    def compare(self, fits: Iterable[Fit] | Mapping[str, Fit]) -> Comparison:
+        """Rank rival fits to the same rows by AIC, and test each against the next smaller one.
+
+        A mapping gives the fits names. Print the result for a table.
+        """
+        listed = list(fits.values() if isinstance(fits, Mapping) else fits)
+        require_rivals(listed, self.id)
+        reports = self.report_batch(listed, interval_method="wald", derived={})
+        return Comparison.of(list(fits) if isinstance(fits, Mapping) else None, listed, reports)
 
     def objective(self, expression: object, **options: Unpack[LossOptions]) -> Objective:
         """Give a model's loss as a function of theta, for an optimizer such as SciPy's `minimize`."""

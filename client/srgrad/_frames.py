@@ -34,9 +34,16 @@ def _feature_columns(names: list[Any], features: Sequence[str]) -> list[Any]:
     raise error_for("invalid_request", f"X has no column {absent[0]!r}, which is a feature")
 
 
-def _numbers(values: Any) -> Floats:
-    """NumPy would count a date's ticks, drop an imaginary part, and read what a mask hides."""
+def _numbers(values: Any, unit: str = "") -> Floats:
+    """NumPy would count a date's ticks, drop an imaginary part, and read what a mask hides.
+
+    Dates and durations are taken only for a feature that is known to have their `unit`.
+    """
     array = np.asanyarray(values)
+    if array.dtype.kind == "M" and unit.startswith("days"):
+        return np.asarray((array - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
+    if array.dtype.kind == "m" and unit == "seconds":
+        return np.asarray(array / np.timedelta64(1, "s"))
     if array.dtype.kind in "mMc" or (
         array.dtype == object and any(isinstance(each, _TIMES) for each in array.flat)
     ):
@@ -44,15 +51,15 @@ def _numbers(values: Any) -> Floats:
     return np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
 
 
-def feature_rows(data: Any, features: Sequence[str]) -> Floats:
+def feature_rows(data: Any, features: Sequence[str], units: Mapping[str, str]) -> Floats:
     """Rows × features."""
     names = column_names(data)
     if names:
         names = _feature_columns(names, features)
     try:
         if names:
-            return np.array([_numbers(data[name]) for name in names]).T
-        rows = _numbers(data)
+            return np.array([_numbers(data[name], units.get(str(name), "")) for name in names]).T
+        rows = _numbers(data, units.get(features[0], "") if len(features) == 1 else "")
     except (ValueError, TypeError) as error:
         raise error_for("invalid_request", f"X is not a table of numbers: {error}") from None
     return rows[:, None] if rows.ndim == 1 and len(features) == 1 else rows
@@ -96,7 +103,7 @@ def new_rows(
         options.get("labels") or {}
     )
     labels = {name: np.asarray(column, object).tolist() for name, column in given.items()}
-    rows, noise, width = feature_rows(X, dataset.features), {}, len(dataset.features)
+    rows, noise, width = feature_rows(X, dataset.features, dataset.units), {}, len(dataset.features)
     if not rows.size and rows.ndim == 1:
         rows = rows.reshape(0, width)
     if rows.shape[1:] != (width,):

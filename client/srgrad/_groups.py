@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from srgrad._options import Floats
-from srgrad._results import Pruned, Report, floats, pruned_from, report_from
+from srgrad._results import Derived, Pruned, Report, derived_from, floats, pruned_from, report_from
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,14 +37,27 @@ class GroupFits:
     formula: list[str | None] | None
     cause: list[Mapping[str, Any] | None] | None
     report: list[Report | None] | None
+    derived: list[Mapping[str, Derived] | None] | None
     pruned: list[Pruned | None] | None
     device: str | None
 
-    def columns(self) -> dict[str, Any]:
-        """Give the table as a mapping of columns. A name that is taken already gets an underscore."""
+    def columns(self, intervals: bool = False) -> dict[str, Any]:
+        """Give the table as a mapping of columns. A name that is taken already gets an underscore.
+
+        With `intervals` it has the ends of each parameter's too, if the groups have reports.
+        """
         listed: list[tuple[str, Any]] = [(self.by, self.groups), *zip(self.names, self.theta.T, strict=True)]
         if self.standard_errors is not None:
             listed += zip((f"{name}_error" for name in self.names), self.standard_errors.T, strict=True)
+        for at, name in enumerate(self.names if intervals and self.report else ()):
+            ends = floats([one.intervals[at] if one else [None] * 2 for one in self.report or ()])
+            listed += zip((f"{name}_low", f"{name}_high"), ends.T, strict=True)
+        for name in next(filter(None, self.derived or ()), {}):
+            found = (of_one[name] if of_one else None for of_one in self.derived or ())
+            rows = floats(
+                [(one.value, one.standard_error, *one.interval) if one else [None] * 4 for one in found]
+            )
+            listed += zip((name, f"{name}_error", f"{name}_low", f"{name}_high"), rows.T, strict=True)
         if self.scale is not None:
             listed += zip(("scale.a", "scale.b"), self.scale.T, strict=True)
         listed += [
@@ -112,5 +125,6 @@ def groups_from(by: str, replies: Sequence[Mapping[str, Any]]) -> GroupFits:
         formula=joined("formula") if "formula" in first else None,
         cause=joined("cause") if "cause" in first else None,
         report=[one and report_from(one) for one in joined("report")] if "report" in first else None,
+        derived=[one and derived_from(one) for one in joined("derived")] if "derived" in first else None,
         pruned=[one and pruned_from(one) for one in joined("pruned")] if "pruned" in first else None,
     )

@@ -76,7 +76,17 @@ class ItemOptions(Limits, total=False):
     parameters: Sequence[str]
 
 
-class FitOptions(EvaluateOptions, Limits, total=False):
+class Intervals(TypedDict, total=False):
+    """The keywords that say how errors and intervals are found, and of what."""
+
+    confidence: float
+    errors: Literal["auto", "sandwich"]
+    interval_method: Literal["wald", "profile", "bootstrap"]
+    resamples: int
+    derived: Mapping[str, str]
+
+
+class FitOptions(EvaluateOptions, Limits, Intervals, total=False):
     """The keywords of `fit`."""
 
     method: Literal["auto", "lm", "lbfgs", "adam"]
@@ -119,13 +129,9 @@ class OfAFit(Limits, total=False):
     scaled_by: ArrayLike
 
 
-class ReportOptions(LossOptions, OfAFit, total=False):
+class ReportOptions(LossOptions, OfAFit, Intervals, total=False):
     """The keywords of `report`."""
 
-    confidence: float
-    errors: Literal["auto", "sandwich"]
-    interval_method: Literal["wald", "profile", "bootstrap"]
-    resamples: int
     seed: int
 
 

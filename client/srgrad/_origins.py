@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from srgrad._errors import error_for
-from srgrad._options import FitOptions, Notation, Theta
+from srgrad._options import FitOptions, Intervals, Notation, Theta
 from srgrad._results import Fit, Origin
 
 _NOTATION = frozenset(Notation.__annotations__)
@@ -16,7 +16,7 @@ _TAKEN = {
     "simplify": _NOTATION | {"target"},
     "derivatives": _OF_A_LOSS,
     "evaluate": _OF_A_LOSS | {"priors", "scale"},
-    "report": _OF_A_FIT,
+    "report": _OF_A_FIT | Intervals.__annotations__.keys() | {"seed"},
     "predict": _OF_A_FIT,
     "fit": frozenset(FitOptions.__annotations__),
 }

@@ -33,8 +33,9 @@ def register(channel: Channel, data: Any, y: Any, options: dict[str, Any], shard
         for role in ("target", "sigma")
         if not (role in added or isinstance(options.get(role), str | None))
     }
-    if isinstance(options.get("target"), list) and (y is not None or not options["target"]):
+    if isinstance(options.get("target"), list) and y is not None:
         raise error_for("invalid_request", "a list as `target` names columns of the data, and goes without y")
+    options["target"] = "" if options.get("target") == [] else options.get("target")
     options = options | {role: role for role in added}
     if y is not None:
         options["target"] = options.get("target") or (
@@ -52,7 +53,8 @@ def register(channel: Channel, data: Any, y: Any, options: dict[str, Any], shard
         path = Path(data)
         size = path.stat().st_size
         whole = partial(io.FileIO, path)
-        in_parts = partial(send_file, path, options["encoding"] or "utf-8")
+        cut = not any(options[name] for name in ("melt", "skip", "skip_end"))
+        in_parts = partial(send_file, path, (options["encoding"] or "utf-8") if cut else None)
     else:
         require_one_order([*(data.values() if isinstance(data, Mapping) else [data]), *added.values()])
         given = [options.get(role) for role in ("target", "weights", "sigma")]
@@ -60,7 +62,7 @@ def register(channel: Channel, data: Any, y: Any, options: dict[str, Any], shard
         data = with_index_columns(
             data, named.union(options.get("features") or (), options["categories"] or ())
         )
-        unnamed = y is None and column_names(data) is None
+        unnamed = y is None and options["target"] != "" and column_names(data) is None
         table = as_table(with_last_as_y(as_table(data, {})) if unnamed else data, added)
         size = 8 * len(table) * table.num_columns
         whole = partial(streamed, table.schema, [table])
@@ -83,7 +85,10 @@ def _as_shards(channel: Channel, options: dict[str, Any], send_parts: Callable[[
     new: list[str] = []
 
     def send(file: IO[bytes]) -> int:
-        roles = {role: parts[0].get(role) for role in ("features", "target", "sigma")} if parts else {}
+        if parts and parts[-1].get("skipped", {}).get("below"):
+            raise error_for("invalid_dataset", f"{parts[-1]['skipped']['below'][0]!r} stands among the rows")
+        kept = ("features", "sigma", *("target",) * (not options["melt"]))
+        roles = {role: parts[0].get(role) for role in kept} if parts else {}
         if targets := parts and parts[0].get("targets"):
             roles |= {"target": targets, "sigma": [parts[0]["sigmas"].get(name, "") for name in targets]}
         roles |= {"features": [""]} if parts and not roles["features"] else {}
@@ -111,8 +116,11 @@ def _as_shards(channel: Channel, options: dict[str, Any], send_parts: Callable[[
                 channel.call("DELETE", target("datasets", dataset))
         raise
     dropped = sum(part.get("dropped", 0) for part in parts)
-    return joined | {"dropped": dropped, "warnings": parts[0].get("warnings", [])}
+    notes = {name: parts[0][name] for name in ("warnings", "ignored", "units") if name in parts[0]}
+    ends = {"above": parts[0], "below": parts[-1]}
+    skipped = {end: part.get("skipped", {}).get(end, []) for end, part in ends.items()}
+    return joined | notes | {"dropped": dropped, "skipped": skipped}
 
 
-def _rows_read(part: Mapping[str, int]) -> int:
-    return part["rows"] + part.get("dropped", 0)
+def _rows_read(part: Mapping[str, Any]) -> int:
+    return int(part["rows"] + part.get("dropped", 0) + len(part.get("skipped", {}).get("below", ())))

@@ -50,6 +50,26 @@ class Evaluation:
     device: Literal["cpu", "gpu"] | None
 
 
+class Derived(dict[str, Any]):
+    """A function of the parameters: its `value`, `standard_error` and `interval`, as attributes or by key."""
+
+    @property
+    def value(self) -> float:
+        """At the fitted theta."""
+        return float(self["value"])
+
+    @property
+    def standard_error(self) -> float:
+        """By the delta method."""
+        return float(self["standard_error"])
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """By the `interval_method`, with NaN for an end that was not found."""
+        low, high = self["interval"]
+        return low, high
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Report:
     """How well a model describes its rows, and how well they determine its theta."""
@@ -73,6 +93,7 @@ class Report:
     dof: float
     chi_square: float
     p_value: float
+    derived: Mapping[str, Derived]
     error: SrgradError | None
 
 
@@ -128,6 +149,7 @@ class Fit(Evaluation):
     validation_loss: float | None
     formula: str | None
     report: Report | None
+    derived: Mapping[str, Derived] | None
     pruned: Pruned | None
     warnings: Sequence[Mapping[str, str]]
     _origin: Origin | None = field(repr=False)
@@ -149,11 +171,15 @@ class Fit(Evaluation):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prediction:
-    """One model's value on each row. A band has a row of two ends for each."""
+    """One model's value on each row. A band has a row of two ends for each.
+
+    Under a loss with a link, the bands are for the `means`, which are on the scale of the data.
+    """
 
     status: Literal["ok", "non_finite", "error"]
     predictions: Floats
     error: SrgradError | None
+    means: Floats | None = None
     confidence_band: Floats | None = None
     prediction_band: Floats | None = None
     warnings: Sequence[Mapping[str, str]] = ()
@@ -217,8 +243,21 @@ def fit_from(reply: Mapping[str, Any], origin: Origin | None = None) -> Fit:
         formula=reply.get("formula"),
         _origin=origin,
         report=report_from(reply["report"]) if "report" in reply else None,
+        derived=derived_from(reply["derived"]) if "derived" in reply else None,
         pruned=pruned_from(reply["pruned"]) if "pruned" in reply else None,
     )
+
+
+def derived_from(by_name: Any) -> dict[str, Derived]:
+    """From JSON's object, or from Arrow's pairs."""
+    return {
+        name: Derived(
+            value=_number(one["value"]),
+            standard_error=_number(one["standard_error"]),
+            interval=tuple(map(_number, one["interval"])),
+        )
+        for name, one in dict(by_name).items()
+    }
 
 
 def pruned_from(reply: Mapping[str, Any]) -> Pruned:
@@ -246,6 +285,7 @@ def prediction_from(reply: Mapping[str, Any]) -> Prediction:
         predictions=floats(reply.get("predictions", ())).reshape(shape),
         error=_error(reply),
         warnings=reply.get("warnings", []),
+        means=floats(reply["means"]).reshape(shape) if "means" in reply else None,
         **{
             band: floats(reply[band]).reshape(*shape, 2)
             for band in ("confidence_band", "prediction_band")
@@ -276,5 +316,6 @@ def report_from(reply: Mapping[str, Any]) -> Report:
         warnings=reply.get("warnings", []),
         intervals=floats(reply.get("intervals", ())).reshape(len(errors), 2),
         nodes=reply.get("nodes", 0),
+        derived=derived_from(reply.get("derived", ())),
         error=_error(reply),
     )

@@ -22,7 +22,7 @@ Send: TypeAlias = Callable[[IO[bytes]], int]
 _FILLED = re.compile(r'[^\s,;|"]')
 _COMMENT = re.compile(r"\s*#(?!N/A)")
 _NUMBER_FIRST = re.compile(r'\s*"?[-+−.0-9]')
-# The service looks for the header in so many lines.
+# The header is looked for in so many lines.
 _LONGEST_OPENING = 200
 
 
@@ -44,7 +44,8 @@ def send_table(schema: Any, batches: Iterable[Any], size: int, send: Send) -> No
             send(part)
 
 
-def send_file(path: Path, encoding: str, size: int, send: Send) -> None:
+def send_file(path: Path, encoding: str | None, size: int, send: Send) -> None:
+    """Send a file in parts. Text without an `encoding` is sent whole, as a workbook is."""
     with path.open("rb") as file:
         head = file.read(6)
     try:
@@ -59,9 +60,9 @@ def send_file(path: Path, encoding: str, size: int, send: Send) -> None:
             send_table(stream.schema, stream, size, send)
         elif head == b"\x93NUMPY":
             _send_array(np.load(path, mmap_mode="r", allow_pickle=False, max_header_size=1 << 19), size, send)
-        elif head.startswith(b"PK\x03\x04"):
-            with path.open("rb") as workbook:
-                send(workbook)
+        elif head.startswith(b"PK\x03\x04") or encoding is None:
+            with path.open("rb") as whole:
+                send(whole)
         else:
             # Bytes that are wrong pass through as they are, for the service to refuse.
             with (gzip.open if head.startswith(b"\x1f\x8b") else open)(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -30,23 +31,34 @@ def as_table(data: Any, added: Mapping[str, Any]) -> Any:
 
 
 def _column(values: Any) -> Any:
-    if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values[:1]):
+    if isinstance(values, list | tuple) and str in set(map(type, values)):
         # NumPy would give every label the room of the longest, and make text of a NaN.
-        return pa.array(values, from_pandas=True)
+        return _with_text(values)
     array = np.asanyarray(values)
+    if array.dtype == object and array.ndim == 1 and str in set(map(type, array)):
+        return _with_text(array)
     array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
     return pa.array(array.astype(array.dtype.newbyteorder("="), copy=False), from_pandas=True)
+
+
+def _with_text(values: Any) -> Any:
+    """A column in which numbers may stand among text, as they do among limits such as "<0.3"."""
+    texts = [str(value) if isinstance(value, Real) and value == value else value for value in values]
+    return pa.array(texts, from_pandas=True)
 
 
 def _table(data: Any) -> Any:
     if isinstance(data, Mapping):
         return pa.table({str(name): _column(values) for name, values in data.items()})
     if hasattr(data, "columns"):
-        return (
-            pa.Table.from_pandas(data.rename(columns=str), preserve_index=False)
-            if hasattr(data, "index")
-            else pa.table(data)
+        if not hasattr(data, "index"):
+            return pa.table(data)
+        data = data.rename(columns=str)
+        mixed = (
+            name for name, kind in data.dtypes.items() if kind == np.dtype(object) and data.columns.is_unique
         )
+        texts = {name: _column(data[name]).to_pandas().to_numpy() for name in mixed}
+        return pa.Table.from_pandas(data.assign(**texts), preserve_index=False)
     array = np.asanyarray(data)
     if array.dtype.names:
         return pa.table({name: _column(array[name]) for name in array.dtype.names})

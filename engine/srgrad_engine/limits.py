@@ -57,6 +57,8 @@ class Entries(NamedTuple):
     def place_of(self, name: str, field: str) -> int:
         if name in self.layout.names:
             return self.layout.names.index(name)
+        if name == self.layout.nuisance:
+            return self.layout.written - 1
         if (match := _NUMBERED.fullmatch(name)) and len(self.layout.names) <= int(
             match[1]
         ) < self.layout.written:

@@ -56,8 +56,8 @@ class Problem:
 
     @property
     def sample_sizes(self) -> Floats:
-        """Each item's sample size: its total weight under a likelihood, and else its rows that have one."""
-        return self.total_weights if self.loss.formula.likelihood else self.observations.astype(np.float64)
+        """Each item's sample size: its total weight where that repeats rows, else its rows that have one."""
+        return self.total_weights if self.loss.repeats_rows else self.observations.astype(np.float64)
 
     @property
     def has_priors(self) -> bool:

@@ -1,7 +1,8 @@
 """The layout of a flat theta.
 
 First come the model's parameters, each with an entry for each of its labels if it has those. A loss's own
-parameters follow them. Last come a and b, if the model f is scaled to a·f + b.
+parameters follow them, and a `nuisance` has a name of its own. Last come a and b, if the model f is scaled to
+a·f + b.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,10 +29,11 @@ class Layout(NamedTuple):
     names: Sequence[str] = ()
     spread: Spread | None = None
     scaled: bool = False
+    nuisance: str | None = None
 
     @property
     def without_scale(self) -> "Layout":
-        return Layout(self.size - len(_SCALE), self.names, self.spread) if self.scaled else self
+        return self._replace(size=self.size - len(_SCALE), scaled=False) if self.scaled else self
 
     @property
     def written(self) -> int:
@@ -43,6 +45,8 @@ class Layout(NamedTuple):
         names = _numbered(self.written)
         if self.names:
             names = [*self.names[: len(names)], *names[len(self.names) :]]
+        if self.nuisance and len(self.names) < len(names):
+            names = [*names[:-1], self.nuisance]
         if self.spread:
             flat: list[str] = []
             for name, category in zip(names, self.spread.categories, strict=False):

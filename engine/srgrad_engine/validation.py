@@ -12,6 +12,7 @@ from srgrad_engine.compiler.systems import is_system
 from srgrad_engine.compiler.tree import DERIVATIVE_COST, MOST_COST_WITH_DERIVATIVES, PARAMETERS, Tree
 from srgrad_engine.data.choices import RowChoice, RowRequest, choose, for_targets, rows_left
 from srgrad_engine.data.spread import DENSE_ENTRIES, Spread
+from srgrad_engine.derived import require_derivable
 from srgrad_engine.errors import InvalidRequest, InvalidTheta, Refusal, TooLarge
 from srgrad_engine.limits import OPEN, Box, Entries, ForEach, Prior, box_of
 from srgrad_engine.losses.loss import Loss
@@ -45,7 +46,8 @@ class Items(NamedTuple):
     """A request's items as columns, not yet checked. `own` has the scopes of those that have one, by place.
 
     `rows` is the length of the dataset, and `most_parameters` the limit on that of a theta as written.
-    `label_counts` is by category. Each model gives so many `outputs` on a row.
+    `label_counts` is by category. Each model gives so many `outputs` on a row. `derived` are functions of
+    theta that are wanted for every item, by name.
     """
 
     trees: Sequence[Tree | Refusal]
@@ -57,6 +59,7 @@ class Items(NamedTuple):
     label_counts: Sequence[int] = ()
     outputs: int = 1
     integration: Integration = Integration()
+    derived: Mapping[str, Tree] = {}
 
 
 class Split(NamedTuple):
@@ -119,7 +122,7 @@ def validate(
     least, trailing = (loss.parameters, loss.head.trailing) if loss else (0, 0)
     # One derivative of any model is within reach.
     growth = loss.head.growth if loss and loss.head.growth > 1 + DERIVATIVE_COST else 0
-    unusual, entries = shared.limited or shared.scaled_by or items.label_counts or growth, 0
+    unusual, entries = shared.limited or shared.scaled_by or items.label_counts or growth or items.derived, 0
     if not (unusual or own or least or trailing or scale) and (complete := _complete(items)):
         batch.places, batch.thetas = list(range(len(items.trees))), complete
         batch.trees = list(cast("Sequence[Tree]", items.trees))
@@ -131,6 +134,8 @@ def validate(
             assert isinstance(tree, Refusal)
             batch.refusals[place] = tree
             continue
+        if loss and loss.nuisance_name:
+            tree = _without_the_nuisance(tree, own.get(place, shared).parameters or shared.parameters, loss)
         needed = max(tree.parameters, least) + trailing
         if theta is None or len(theta) != needed or unusual or place in own or None in theta:
             try:
@@ -158,6 +163,14 @@ def validate(
         thetas.append(cast("Sequence[float]", theta))
     batch.thetas = Ragged.of(thetas)
     return batch
+
+
+def _without_the_nuisance(tree: Tree, names: Sequence[str] | None, loss: Loss) -> Tree:
+    """Leave the last of a tree's declared parameters to the loss, if it is unused and has the loss's name."""
+    declared = names and len(names) == tree.parameters > Tree.of(tree.tape).parameters
+    if names and declared and loss.nuisance_name in (names[-1], f"loss.{names[-1]}"):
+        return tree._replace(parameters=tree.parameters - 1)
+    return tree
 
 
 def _unfit_for_a_system(items: Items, place: int, loss: Loss | None, scale: bool) -> Refusal | None:
@@ -239,6 +252,11 @@ def _settle(
             + [None] * (needed - tree.parameters)
         )
     given, extra = given or (), spread.extra if spread else 0
+    if guess and loss and (nuisance := loss.formula.nuisance):
+        if len(given) in (needed - 1, needed - 1 + extra):
+            given = [*given, nuisance.start]
+        elif given and given[-1] is None and loss.nuisance_name not in (scope.fixed or ()):
+            given = [*given[:-1], nuisance.start]
     as_written = guess and needed - len(tree.defaults) <= len(given) <= needed
     if spread and as_written:
         given = spread.flat([*given, *tree.defaults[len(given) - needed :]][:needed])
@@ -252,13 +270,19 @@ def _settle(
         needed + extra,
         items.most_parameters + extra,
     )
+    require_derivable(items.derived, len(theta) - extra, spread)
     if own:
         scope = Scope._make(theirs if mine is None else mine for mine, theirs in zip(own, scope, strict=True))
     split = _split(scope, items) if own and (own.rows or own.validation_rows) else None
     position, box = len(batch.places), None
     if scope.limited:
         box = box_of(
-            Entries(Layout(len(theta), scope.parameters or (), spread), not as_written),
+            Entries(
+                Layout(
+                    len(theta), scope.parameters or (), spread, False, loss.nuisance_name if loss else None
+                ),
+                not as_written,
+            ),
             *scope[2:5],
             theta,
             guessed,

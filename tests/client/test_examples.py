@@ -1,5 +1,6 @@
 """The examples, and the code that the README and the docs show."""
 
+import io
 import json
 import re
 import shlex
@@ -9,8 +10,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.image import imread
+from scipy.optimize import curve_fit
 
 from srgrad_service.settings import Settings
 from tests.processes import BIN
@@ -127,3 +130,36 @@ def test_the_search_prints_the_law_that_the_pages_show(server):
 def test_the_operations_page_lists_every_setting():
     listed = set(re.findall(r"`SRGRAD_(\w+)`", (ROOT / "docs/operations.md").read_text()))
     assert {name.upper() for name in Settings.model_fields} - listed == set()
+
+
+def test_the_recipes_find_the_values_that_they_name(server, tmp_path):
+    (tmp_path / "page.py").write_text(program := "\n".join(blocks("docs/recipes.md", "python", server)))
+    lines = output(sys.executable, tmp_path / "page.py").splitlines()
+    for line, near in zip(lines, re.findall("# near (.*)", program), strict=True):
+        assert np.array(line.strip("[]").split(), float) == pytest.approx(json.loads(f"[{near}]"), rel=0.03)
+
+
+def test_a_plate_readers_export_becomes_a_table_of_ec50(server, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    [command] = [block for block in blocks("docs/groups.md", "sh", server) if "plate_reader" in block]
+    printed = output(BIN / "srgrad", *shlex.split(command)[1:], "--url", server.url, cwd=tmp_path)
+    table = pd.read_csv(io.StringIO(printed), index_col="well")
+    plate = pd.read_csv(
+        ROOT / "examples/plate_reader.csv", skiprows=10, nrows=12, index_col=0, na_values="OVRFLW"
+    )
+    assert sorted(table.index) == sorted(plate)
+    for well, readings in plate.items():
+        known = readings.dropna()
+        theta, covariance = curve_fit(
+            lambda x, low, high, half, hill: low + (high - low) / (1 + (half / x) ** hill),
+            known.index.astype(float),
+            known,
+            [0, 2, 1, 1],
+            bounds=([-1, 0, 0, 0], np.inf),
+        )
+        row = table.loc[well]
+        assert (row["ec50"], row["ec50_error"]) == pytest.approx(
+            (theta[2], covariance[2, 2] ** 0.5), rel=1e-3
+        )
+        assert row["ec50_low"] < row["ec50"] < row["ec50_high"] < 1.2 * row["ec50"]
+    assert imread(tmp_path / "fit.png").std() > 0

@@ -8,7 +8,7 @@ from srgrad_engine.backends.cpu.runtime import Runtime
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.losses.choosing import named_loss
 from srgrad_engine.parsing.parse import parse
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary
 from srgrad_engine.validation import Items, Scope

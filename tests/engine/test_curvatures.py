@@ -11,7 +11,7 @@ from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.evaluation.curvature import hessian_diagonals, hessians
 from srgrad_engine.evaluation.evaluate import evaluate
-from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.losses.choosing import named_loss
 from srgrad_engine.operators.table import ARITIES, BY_CODE
 from srgrad_engine.validation import validate
 from srgrad_engine.waves import waves

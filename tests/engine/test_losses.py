@@ -22,7 +22,7 @@ def reference(name, x, y, weights, sigma, model=lambda t, x: t[0] * mp.sin(t[1] 
 
 @pytest.mark.parametrize("with_sigma", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", [name for name in LOSSES if name not in oracle.LIKELIHOODS])
 def test_value_gradient_and_hessian_match_mpmath(local, name, weighted, with_sigma):
     rng = np.random.default_rng(2)
     x, y = rng.uniform(-3, 3, (2, 19))
@@ -115,7 +115,7 @@ def test_a_custom_loss_reads_sigma_features_and_named_parameters(local):
 @pytest.mark.parametrize(
     ("loss", "error", "message"),
     [
-        ("bernoulli", InvalidRequest, "0 or 1, but row 1 holds 2.5"),
+        ("bernoulli", InvalidRequest, "0 or 1, unless .* but row 1 holds 2.5"),
         ("poisson", InvalidRequest, "row 1 holds 2.5"),
         ("msse", InvalidRequest, "'mse'"),
         ("roxy", InvalidRequest, "x_sigma"),

@@ -33,7 +33,9 @@ def test_value_gradient_and_hessian_match_mpmath(one_row, name):
         return (oracle.OPERATORS[name](*point) - 0.25) ** 2
 
     defined = 0
-    for theta in rng.uniform(-2.5, 3, (12, ARITY[name])).tolist():
+    for theta in (
+        rng.uniform(-2.5, 3, (12, ARITY[name])) * (0.14 if name == "lambertw_lower" else 1)
+    ).tolist():
         value, gradient = oracle.value_and_gradient(loss, theta)
         result = one_row.evaluate(expression, theta)
         if math.isnan(value):

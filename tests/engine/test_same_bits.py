@@ -14,7 +14,7 @@ from srgrad_engine.backends.cpu.runtime import Budgets, Runtime
 from srgrad_engine.backends.sharded import ShardedBackend
 from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.losses.choosing import named_loss
 from srgrad_engine.operators.table import ARITIES, BY_CODE
 from srgrad_engine.optimizers.states import Settings
 from tests.engine.direct import evaluations, items_of, model_of, results, table_of

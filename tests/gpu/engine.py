@@ -8,7 +8,7 @@ from srgrad_engine.backends.cpu.runtime import Runtime
 from srgrad_engine.backends.gpu.backend import GpuBackend
 from srgrad_engine.backends.threads import ThreadPool
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.losses.loss import named_loss
+from srgrad_engine.losses.choosing import named_loss
 from srgrad_engine.optimizers.states import Settings
 from tests.engine.direct import items_of, model_of, table_of
 

@@ -14,8 +14,8 @@ HERE = Path(__file__).parent
 CASES = [json.loads(line) for line in (HERE / "reported.jsonl").read_text().splitlines()]
 
 
-def cases(route):
-    chosen = [case for case in CASES if case["route"] == route]
+def cases(*routes):
+    chosen = [case for case in CASES if case["route"] in routes]
     return pytest.mark.parametrize("case", chosen, ids=[case["name"] for case in chosen])
 
 
@@ -25,9 +25,12 @@ def test_a_formula(server, case):
     assert reply["predictions"] == pytest.approx(case["expect"]["predictions"], rel=case["expect"]["rtol"])
 
 
-@cases("report")
-def test_a_report(server, case):
-    reply, expected = server.register(case["dataset"]).ask("report", **case["request"]), dict(case["expect"])
+@cases("report", "fit")
+def test_a_report_or_a_fit(server, case):
+    reply, expected = (
+        server.register(case["dataset"]).ask(case["route"], **case["request"]),
+        dict(case["expect"]),
+    )
     tolerance = expected.pop("rtol")
     for field, values in expected.items():
         np.testing.assert_allclose(reply[field], values, tolerance)

@@ -1,6 +1,7 @@
 """What can be said of a model at a theta beside its loss: predictions, bands, reports and derivatives."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,8 +13,10 @@ from srgrad_engine.arrays import Flags, Floats, Ragged
 from srgrad_engine.backends import cost
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.labelled import LabelledBackend
+from srgrad_engine.compiler.tree import SPREAD
 from srgrad_engine.data.rows import RowSets
 from srgrad_engine.data.table import Table
+from srgrad_engine.derived import instance_count
 from srgrad_engine.errors import InvalidRequest, InvalidTheta, detached
 from srgrad_engine.evaluation import predict
 from srgrad_engine.evaluation.derivatives import DERIVATIVES, FEATURES, PARAMETERS, ROWS
@@ -22,7 +25,8 @@ from srgrad_engine.losses.loss import MODEL, Loss
 from srgrad_engine.population import Population
 from srgrad_engine.uncertainty.bands import Bands, bands
 from srgrad_engine.uncertainty.bordered import LISTED_ENTRIES
-from srgrad_engine.uncertainty.report import Reports, Uncertainty, report
+from srgrad_engine.uncertainty.intervals import Uncertainty
+from srgrad_engine.uncertainty.report import Reports, report
 from srgrad_engine.validation import Batch, Items, validate
 from srgrad_engine.waves import Wave
 
@@ -102,21 +106,25 @@ def banded_predictions(
     batch = validate(items, loss, dense_for="bands")
     rows = new.rows * len(batch.trees) if new else total_rows(batch)
     passes = report_size(batch, Uncertainty(confidence))[0] + cost.fit_passes(_USUAL_STEPS, 1)
-    return work_of(batch, loss, passes, rows * (5 + 3 * targets), answer, True)
+    return work_of(batch, loss, passes, rows * (6 + 3 * targets), answer, True)
 
 
 def report_size(batch: Batch, asked: Uncertainty) -> tuple[int, int]:
     """The passes and the numbers of its reports."""
     sizes = batch.thetas.lengths.tolist()
     passes = 10 + cost.HESSIAN_PRODUCT_PASSES * max(written_sizes(batch), default=0)
-    refits = {"profile": 2 * _USUAL_REFITS * max(sizes, default=0), "bootstrap": asked.resamples}
+    spreads = Counter(map(SPREAD, batch.trees) if asked.derived else ())
+    derived = {spread: instance_count(asked.derived, spread) for spread in spreads}
+    profiled = max(sizes, default=0) + max(derived.values(), default=0)
+    refits = {"profile": 2 * _USUAL_REFITS * profiled, "bootstrap": asked.resamples}
     passes += cost.fit_passes(_USUAL_STEPS, refits.get(asked.method, 0))
     listed = (
         size
         for tree, size in zip(batch.trees, sizes, strict=True)
         if not tree.spread or size <= LISTED_ENTRIES
     )
-    return passes, sum([2 * size**2 for size in listed]) + 4 * sum(sizes) + 16 * len(sizes)
+    numbers = sum([2 * size**2 for size in listed]) + 4 * sum(sizes) + 16 * len(sizes)
+    return passes, numbers + 8 * sum(derived[spread] * count for spread, count in spreads.items())
 
 
 class Reported(NamedTuple):
@@ -131,11 +139,8 @@ def reports(items: Items, loss: Loss, asked: Uncertainty) -> Work[Reported]:
         found = report(wave.problem(backend, batch, loss), asked)
         return wave, Reported(wave.population, found)
 
-    if asked.method == "profile" and not (loss.residual or loss.formula.likelihood):
-        raise InvalidRequest(
-            f'a profile needs least squares or a likelihood, which {loss.name} is not; use "bootstrap"'
-        )
-    batch = validate(items, loss, matrices=True)
+    asked.require_possible(loss)
+    batch = validate(items._replace(derived=asked.derived), loss, matrices=True)
     return work_of(batch, loss, *report_size(batch, asked), answer, matrices=True)
 
 

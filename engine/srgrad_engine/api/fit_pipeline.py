@@ -23,6 +23,7 @@ from srgrad_engine.fitting.results import Fitted
 from srgrad_engine.fitting.rough import solve_roughly_first
 from srgrad_engine.fitting.rounding import without_gains_by_rounding
 from srgrad_engine.fitting.scale import best_scaled
+from srgrad_engine.fitting.solve import solve
 from srgrad_engine.fitting.starting import from_least_squares
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.optimizers import protocol
@@ -35,8 +36,9 @@ from srgrad_engine.search.labelled import search_groups, search_labelled
 from srgrad_engine.search.observed import from_first_values
 from srgrad_engine.search.rounds import MOST_ROUNDS, PASSES_A_ROUND, SAMPLED_ROWS, USUAL_ROUNDS
 from srgrad_engine.signals.patterns import NO_PATTERN, patterns
-from srgrad_engine.uncertainty.report import Reports, Uncertainty, report
-from srgrad_engine.validation import Batch
+from srgrad_engine.uncertainty.intervals import Uncertainty
+from srgrad_engine.uncertainty.report import Reports, report
+from srgrad_engine.validation import Batch, Items, validate
 from srgrad_engine.waves import NO_SET
 
 # After the search has stopped, a fit has so many seconds to measure what it has reached.
@@ -52,7 +54,7 @@ _TOO_LATE = "the timeout passed before this item's start could be evaluated"
 class FitOptions(NamedTuple):
     """How to fit, and what to find at each fitted theta, which may take `extra_seconds` after the deadline.
 
-    `search` is "local", "global" or "auto". There is a report if there is a `confidence` for its intervals.
+    `search` is "local", "global" or "auto". There is a report if its `uncertainty` is given.
     With `prune`, each fit is also pruned.
     """
 
@@ -63,7 +65,7 @@ class FitOptions(NamedTuple):
     scale: bool
     gradient: bool
     explained: bool
-    confidence: float | None
+    uncertainty: Uncertainty | None
     extra_seconds: float
     prune: bool = False
 
@@ -85,6 +87,13 @@ class FitOptions(NamedTuple):
             return self.restarts
         return _RESTARTS_OF_A_GUESS if guessed and not self.rounds_for(guessed) else 0
 
+    def validated(self, items: Items, loss: Loss) -> Batch:
+        """Check some items for such fits."""
+        if self.uncertainty:
+            self.uncertainty.require_possible(loss)
+            items = items._replace(derived=self.uncertainty.derived)
+        return validate(items, loss, guess=True, scale=self.scale, matrices=True)
+
     def with_extra_time(self, backend: Backend) -> Backend:
         """The back end for what follows fits that stop searching at its deadline."""
         return backend.until(backend.deadline.extended(_GRACE).extended(self.extra_seconds))
@@ -101,7 +110,7 @@ class FitOptions(NamedTuple):
 
     def size(self, batch: Batch) -> tuple[float, int]:
         """The passes and the numbers of a batch of such fits. An entry's name counts as a number."""
-        passes, numbers = report_size(batch, Uncertainty(self.confidence)) if self.confidence else (0, 0)
+        passes, numbers = report_size(batch, self.uncertainty) if self.uncertainty else (0, 0)
         passes += cost.fit_passes(self.settings.max_iterations, 1 + self.restarts_for(bool(batch.guessed)))
         if self.prune:
             nodes = sum(tree.nodes for tree in batch.trees)
@@ -204,6 +213,10 @@ def _search_or_descend(
     searching: bool,
 ) -> Fitted:
     """Give each item the global search or the restarts that the options mean for it."""
+    if problem.loss.pilot and (guessed.any() or options.search == "global"):
+        if local and plan.stop.remaining < 0:
+            return local
+        return _from_the_pilot(problem, problem.loss.pilot, guessed, options, plan, searching)
     rounds, stop = np.full(problem.count, options.rounds_for(False)), plan.stop
     problem.restarts[:] = options.restarts_for(False)
     if guessed.any():
@@ -232,6 +245,22 @@ def _search_or_descend(
         found = search_labelled(problem.take(item), unknown, plan._replace(rounds=int(rounds[item[0]])))
         fitted.put(item, Fitted.joined([found, fitted.take(item)]).best() if found.timed_out[0] else found)
     return fitted
+
+
+def _from_the_pilot(
+    problem: FitProblem, pilot: Loss, guessed: Flags, options: FitOptions, plan: Plan, searching: bool
+) -> Fitted:
+    """Search under the loss's pilot, and descend under the loss itself. An item with a start keeps it."""
+    unstarted = np.bincount(problem.thetas.owners, guessed, problem.count) > 0
+    items, starts = (
+        np.flatnonzero(unstarted | (options.search == "global")),
+        Fitted.unmeasured(problem.thetas),
+    )
+    easier = FitProblem.of(problem.take(items).under(pilot), plan.method, problem.alike)
+    unknown = guessed[problem.thetas.places(items)]
+    starts.put(items, _search_or_descend(easier, unknown, options, plan, None, searching))
+    fitted = solve(problem.at(starts.thetas).with_restarts(options.restarts_for(False)), plan)
+    return fitted._replace(evaluations=fitted.evaluations + starts.evaluations)
 
 
 def finish_fits(
@@ -266,8 +295,8 @@ def finish_fits(
             Problem.unlimited(problem.backend, validating, problem.loss, problem.weights)
         ).losses
         validation_losses = dict(zip(items.tolist(), losses.tolist(), strict=True))
-    if options.confidence and problem.count:
-        reported = report(problem, Uncertainty(options.confidence))
+    if options.uncertainty and problem.count:
+        reported = report(problem, options.uncertainty)
     left = _patterns_left(problem, fitted) if options.thorough else {}
     pruned = prune(problem, fitted.losses, stop) if options.prune and problem.count else None
     return measured, FitResults(

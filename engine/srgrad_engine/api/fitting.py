@@ -21,7 +21,7 @@ from srgrad_engine.optimizers.protocol import DROPPED
 from srgrad_engine.search.rounds import (
     SECONDS_A_ROUND,
 )
-from srgrad_engine.validation import Batch, Items, validate
+from srgrad_engine.validation import Batch, Items
 from srgrad_engine.waves import Wave
 
 
@@ -31,7 +31,7 @@ def fits(items: Items, loss: Loss, options: FitOptions, keep: int | None = None)
     If there are more than to `keep`, they race, and only so many are finished.
     """
     method_for(loss, options.method, False)
-    batch = validate(items, loss, guess=True, scale=options.scale, matrices=True)
+    batch = options.validated(items, loss)
     try:
         method_for(loss, options.method, batch.has_priors)
     except InvalidRequest as refusal:
@@ -58,7 +58,7 @@ def fits(items: Items, loss: Loss, options: FitOptions, keep: int | None = None)
             return starmap(task_of, each_wave(backend, batch, loss, True))
 
         # The a and b of a dropped item stay those that it reached.
-        brief = options._replace(confidence=None, prune=False, scale=False)
+        brief = options._replace(uncertainty=None, prune=False, scale=False)
         for task, fitted in zip(tasks(), race(tasks, options, keep, stop), strict=True):
             dropped = fitted.stops == DROPPED
             for some, asked in ((np.flatnonzero(~dropped), options), (np.flatnonzero(dropped), brief)):

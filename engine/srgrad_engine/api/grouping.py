@@ -22,7 +22,7 @@ from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
 from srgrad_engine.uncertainty.covariance import covariances, uses_sandwich
 from srgrad_engine.uncertainty.goodness import Goodness, goodness_of_fit
-from srgrad_engine.validation import Batch, Items, validate
+from srgrad_engine.validation import Batch, Items
 from srgrad_engine.waves import NO_SET, Wave
 from srgrad_engine.weights import weigh
 
@@ -38,6 +38,7 @@ class Grouping(NamedTuple):
     labels: range
     thetas: Sequence[Sequence[float | None]] | Floats | None
     standard_errors: bool
+    sandwich: bool = False
 
 
 class Errors(NamedTuple):
@@ -90,7 +91,7 @@ def _with_starts(grouping: Grouping, items: Items) -> tuple[Items, Floats | None
 def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping) -> Work[GroupFits]:
     """Check and price the fits of the one item to each group. The back end's deadline stops their search."""
     items, starts = _with_starts(grouping, items)
-    batch = validate(items, loss, guess=True, scale=options.scale, matrices=True)
+    batch = options.validated(items, loss)
     if batch.refusals:
         raise batch.refusals.pop(0)
     method_for(loss, options.method, batch.has_priors)
@@ -146,8 +147,8 @@ def _fit_groups(
         task = FitTask(groups, np.tile(guessed, len(places)), held_out, places.tolist(), True)
         measured, found = finish_fits(task, fit_all(task, options, stop), options, stop, refusals)
         if len(measured):
-            errors = _errors(groups.take(measured, found.fitted.thetas)) if grouping.standard_errors else None
-            waves.append((found, errors))
+            ends = groups.take(measured, found.fitted.thetas)
+            waves.append((found, _errors(ends, grouping.sandwich) if grouping.standard_errors else None))
     return GroupFits(batch.trees[0], len(guessed), weights.observations[:count], waves, refusals)
 
 
@@ -166,6 +167,6 @@ def _on_groups(one: Problem, places: Ints, starts: Floats | None) -> Problem:
     return groups
 
 
-def _errors(problem: Problem) -> Errors:
-    found = covariances(problem, uses_sandwich(problem.loss, False))
-    return Errors(np.sqrt(found.variances), goodness_of_fit(problem, found.ranks))
+def _errors(problem: Problem, sandwich: bool) -> Errors:
+    found = covariances(problem, uses_sandwich(problem.loss, sandwich))
+    return Errors(np.sqrt(found.entries.variances), goodness_of_fit(problem, found.ranks))

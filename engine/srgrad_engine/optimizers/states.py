@@ -8,7 +8,7 @@ import numpy as np
 from srgrad_engine.arrays import Floats, Ints, Ragged, Records, offsets_of, runs
 from srgrad_engine.limits import Limits
 from srgrad_engine.linalg.bordered import BORDERED, Sparsity, order_border, room_length
-from srgrad_engine.losses.table import Formula
+from srgrad_engine.losses.formula import Formula
 from srgrad_engine.native.jit import FLOATS, INT, INTS, kernel, records, structure
 from srgrad_engine.native.views import ints_in
 from srgrad_engine.optimizers.adam import ADAM_STATE, adam_workspace, sampled_place

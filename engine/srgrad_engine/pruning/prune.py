@@ -97,7 +97,7 @@ def _polished(models: Problem, items: Ints) -> Problem:
 def _errors(models: Problem, evidence: Evidence, items: Ints) -> Floats:
     """The standard errors of these items, laid out as all the thetas are."""
     some, errors = models.take(items), np.zeros(len(models.thetas.values))
-    variances = covariances(some, uses_sandwich(some.loss, False)).variances
+    variances = covariances(some, uses_sandwich(some.loss, False)).entries.variances
     errors[models.thetas.places(items)] = np.sqrt(variances * evidence.overstated[items][some.thetas.owners])
     return errors
 

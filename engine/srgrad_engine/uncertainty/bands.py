@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from srgrad_engine.arrays import Floats
+from srgrad_engine.arrays import Floats, in_parts
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.variances import sums_by_target
 from srgrad_engine.compiler.pipeline import BY_THETA
@@ -17,22 +18,26 @@ from srgrad_engine.losses.loss import MODEL, Loss
 from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
 from srgrad_engine.uncertainty.covariance import estimate, uses_sandwich
-from srgrad_engine.uncertainty.dense import DenseMatrices
+from srgrad_engine.uncertainty.dense import DenseMatrices, along
 from srgrad_engine.uncertainty.goodness import Goodness, goodness_of_fit, quantiles
 from srgrad_engine.uncertainty.targets import satterthwaite
 
-# A prediction that changes by this share along a direction that the data leave open is undetermined.
-_SHARE = 1e-6
 # Two thetas whose predictions differ by less than this share are one optimum and its rounding.
 _ROUNDING = 1e-7
+# A count with less dispersion than this is taken for Poisson's.
+_LEAST_DISPERSION = 1e-7
 
 
 class Bands(NamedTuple):
-    """Confidence and prediction bands: a row of two ends for each prediction, NaN if undetermined."""
+    """Confidence and prediction bands: a row of two ends for each prediction, NaN if undetermined.
+
+    They are on the scale of the data, as the `means` are, which are there if the model's value is not.
+    """
 
     confidence: Floats
     prediction: Floats
     goodness: Goodness
+    means: Floats | None = None
 
 
 @np.errstate(all="ignore")
@@ -62,10 +67,8 @@ def bands(
     for part in range(len(parts)):
         outputs = by_row(new or backend, shown.on_each(0, RowSets.of([parts[part]])), MODEL, BY_THETA)
         slopes = np.where(free, outputs[:-1].T, 0)
-        scaled = slopes / matrices.scale
-        determined = ((scaled @ flat) ** 2).sum(axis=1) <= _SHARE**2 * (scaled**2).sum(axis=1)
         values.append(outputs[-1])
-        variances.append(np.where(determined, ((slopes @ root) ** 2).sum(axis=1), np.nan))
+        variances.append(along(slopes, matrices.scale, root, flat))
         if found.by_target:
             shares.append((np.tensordot(slopes, found.by_target.roots, 1) ** 2).sum(axis=2))
     centres, of_the_fit = np.concatenate(values), np.concatenate(variances)
@@ -84,12 +87,40 @@ def bands(
         dof_with_noise = satterthwaite(by_target, freedoms)
     sides = quantiles(loss, dof, confidence)[:, None] * [-1, 1]
     of_the_curve = centres[:, None] + np.sqrt(of_the_fit)[:, None] * sides
+    if link := loss.formula.link:
+        means, of_the_curve = link.in_numpy(centres), link.in_numpy(of_the_curve)
+        of_counts = np.full_like(of_the_curve, np.nan)
+        if loss.formula.dispersion is not None:
+            # The share by which the mean itself is uncertain.
+            doubt = np.sqrt(of_the_fit) / (1 if link.in_numpy is np.exp else means)
+            totals = (
+                _column(backend, fitted, new, backend.schema.as_given["weights"])
+                if loss.formula.totals
+                else 1
+            )
+            alpha = theta[-1] if loss.nuisance_name else 0
+            counts = _count_band(means * totals, alpha + (1 + alpha) * doubt**2, confidence, backend)
+            of_counts = counts / np.reshape(totals, (-1, 1))
+        return Bands(of_the_curve, of_counts, goodness, means)
     sides = quantiles(loss, dof_with_noise, confidence)[:, None] * [-1, 1]
-    if not loss.formula.curved:
+    if loss.formula.log_jacobian is None:
         return Bands(of_the_curve, centres[:, None] + np.sqrt(of_the_fit + noise)[:, None] * sides, goodness)
-    # The one curved residual is a difference of logarithms to the base 10, so its noise is a factor.
+    # The one residual with a Jacobian is a difference of logarithms to the base 10, so its noise is a factor.
     decades = np.sqrt((np.sqrt(of_the_fit) / (np.log(10) * centres)) ** 2 + noise)
     return Bands(of_the_curve, np.sort(centres[:, None] * 10 ** (decades[:, None] * sides)), goodness)
+
+
+def _count_band(means: Floats, dispersions: Floats, confidence: float, backend: Backend) -> Floats:
+    """The quantiles of negative binomial counts, as a row of two ends for each mean."""
+    ends, sizes = (
+        np.empty((len(means), 2)),
+        1 / np.maximum(dispersions, _LEAST_DISPERSION / np.maximum(means, 1)),
+    )
+    for some in in_parts(np.arange(len(means)), 10_000):
+        backend.deadline.check()
+        size, chance = sizes[some, None], (sizes[some] / (sizes[some] + means[some]))[:, None]
+        ends[some] = np.ceil(special.nbdtrik([(1 - confidence) / 2, (1 + confidence) / 2], size, chance))
+    return np.where(means[:, None] < 1e-12, 0, ends)
 
 
 def _require_an_optimum(
@@ -130,8 +161,10 @@ def _noise(
 ) -> Floats | float:
     """The variance of an observation about the model, on each row. It is NaN where that is not known."""
     sigma, weights = map(backend.schema.as_given.get, ("sigma", "weights"))
+    if loss.name == "gaussian" and loss.formula.likelihood:
+        return fitted.thetas.values[-1] ** 2 if sigma is None else _column(backend, fitted, new, sigma) ** 2
     if loss.formula.likelihood:
-        return _column(backend, fitted, new, sigma) ** 2 if loss.residual else np.nan
+        return np.nan
     return variance if weights is None else variance / _column(backend, fitted, new, weights)
 
 

@@ -1,4 +1,4 @@
-"""Bootstrap intervals: percentiles of refits to rows that are drawn with replacement."""
+"""The bootstrap: refits to rows that are drawn with replacement, and their percentiles."""
 
 from dataclasses import replace
 
@@ -44,7 +44,7 @@ class _CountedRows:
     def __init__(self, backend: Backend, one: Population, loss: Loss, strata: RowSets) -> None:
         schema, spread = backend.schema, one.trees[0].spread
         assert schema.weights is not None
-        self._backend, self._weights_column = backend, schema.columns[schema.weights]
+        self._backend, self._loss, self._weights_column = backend, loss, schema.columns[schema.weights]
         rows = np.concatenate([strata[at] for at in range(len(strata))])
         self._columns = columns_read(backend, one.on_each(0, RowSets.of([rows])), loss)
         for category in spread.label_counts if spread else ():
@@ -58,6 +58,9 @@ class _CountedRows:
         columns[self._weights_column] = np.hstack(
             [self._counts(stratum, count, rng) for stratum in self._strata]
         ).ravel()
+        return self._on(columns, count)
+
+    def _on(self, columns: dict[int, Floats], count: int) -> tuple[Backend, RowSets]:
         local = self._backend.on_table(table_of(self._backend.schema, columns))
         return _with_labels(local), RowSets.ranges(self._rows * np.arange(count), np.full(count, self._rows))
 
@@ -74,27 +77,55 @@ class _CountedRows:
         return counts
 
 
+class _RedrawnEvents(_CountedRows):
+    """Resamples of proportions or rates: each row keeps its total, and its events are drawn anew."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Backend, RowSets]:
+        schema = self._backend.schema
+        columns = {column: np.tile(values, count) for column, values in self._columns.items()}
+        target, totals = schema.columns[schema.target], columns[self._weights_column]
+        observed = np.where(totals > 0, columns[target], 0)
+        if self._loss.formula.dispersion is None:
+            trials = np.clip(np.rint(totals), 1, 2**53).astype(np.int64)
+            columns[target] = rng.binomial(trials, observed) / trials
+        else:
+            columns[target] = rng.poisson(np.minimum(totals * observed, 2**53)) / np.where(
+                totals > 0, totals, 1
+            )
+        return self._on(columns, count)
+
+
+def percentiles(values: Floats, resamples: int, confidence: float) -> Floats:
+    """An interval for each column of the resamples' `values`, unless too many are missing or not finite."""
+    finite = np.isfinite(values)
+    intervals, known = (
+        np.full((values.shape[1], 2), np.nan),
+        finite.sum(axis=0) >= (1 - _MOST_FAILED) * resamples,
+    )
+    if known.any():
+        quantile = np.quantile if finite.all() else np.nanquantile
+        levels = [(1 - confidence) / 2, (1 + confidence) / 2]
+        intervals[known] = quantile(np.where(finite, values, np.nan)[:, known], levels, axis=0).T
+    return intervals
+
+
 @np.errstate(all="ignore")
-def bootstrap_intervals(
-    problem: Problem,
-    confidence: float,
-    resamples: int,
-    seed: int,
-) -> Floats:
-    """Bootstrap an interval for each entry of theta. Rows are drawn within each label and each target."""
+def resampled_thetas(problem: Problem, resamples: int, seed: int) -> Floats:
+    """Refit one item to resamples, and give a row for each that ends finite.
+
+    Rows are drawn within each label and each target.
+    """
     backend, one, loss = problem.backend, problem.population, problem.loss
     rows, spread, theta = one.rows[one.row_set[0]], one.trees[0].spread, one.thetas.values
     strata = cells_of(backend, rows, list(spread.label_counts)[:1]).rows if spread else RowSets.of([rows])
     strata = _by_target(backend, strata) if backend.schema.outputs > 1 else strata
     # Weights that average less than 1 are no counts, and a resample of their sum would be too small.
-    counted = (
-        loss.formula.likelihood
-        and "weights" in backend.schema.as_given
-        and problem.total_weights >= problem.observations
-    )
+    weighted = loss.repeats_rows and "weights" in backend.schema.as_given
+    counted = loss.formula.totals or (weighted and problem.total_weights >= problem.observations)
     if counted and one.systems[0]:
         raise InvalidRequest('a system has no bootstrap under weights that count rows; use "profile"')
-    resampler = _CountedRows(backend, one, loss, strata) if counted else _ListedRows(backend, strata)
+    kind = _RedrawnEvents if loss.formula.totals else _CountedRows
+    resampler = kind(backend, one, loss, strata) if counted else _ListedRows(backend, strata)
     rng, ends = np.random.default_rng(seed), []
     step = max(WAVE_WORDS // (resampler.words + (fit_words(len(theta)) if spread else 20 * len(theta))), 1)
     for done in range(0, resamples, step):
@@ -102,10 +133,7 @@ def bootstrap_intervals(
         holder, sets = resampler.draw(count, rng)
         found = refit(problem.on_each(sets, holder), alike=True)
         ends.append(found.thetas.values.reshape(count, -1)[np.isfinite(found.losses)])
-    thetas = np.concatenate(ends)
-    if len(thetas) < (1 - _MOST_FAILED) * resamples:
-        return np.full((len(theta), 2), np.nan)
-    return np.quantile(thetas, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0).T
+    return np.concatenate(ends)
 
 
 def _by_target(backend: Backend, strata: RowSets) -> RowSets:

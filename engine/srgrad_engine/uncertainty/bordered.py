@@ -138,20 +138,32 @@ class BorderedMatrices:
         self._meat = meat + sparse.diags_array(diagonal)
 
     def multiply_out(self) -> tuple[Flags, Floats, Floats]:
-        p, u, g, meat = self._p, self._u, self._g, self._meat
+        return self._undetermined, *self._of_combinations(sparse.eye_array(self._size, format="csr"), True)
+
+    def combine(self, places: Ints, slopes: Floats) -> Floats:
+        offsets = np.arange(len(places) + 1) * places.shape[1]
+        combinations = sparse.csr_array((slopes.ravel(), places.ravel(), offsets), (len(places), self._size))
+        undetermined = (self._undetermined[places] & (slopes != 0)).any(axis=1)
+        return np.where(undetermined, np.nan, self._of_combinations(combinations, False)[0])
+
+    def _of_combinations(self, combinations: Any, listed: bool) -> tuple[Floats, Floats]:
+        """The variances of some sparse rows times theta and, if few are to be `listed`, their matrix."""
+        half, u, g, meat = combinations @ self._p, combinations @ self._u, self._g, self._meat
+        p = half @ (combinations.T if meat is None else meat @ half.T)
         if meat is not None:
-            p, cross, inner = p @ meat @ p, p @ meat @ u, g.T @ ((u.T @ meat @ u) @ g)
+            cross, inner = half @ meat @ self._u, g.T @ ((self._u.T @ meat @ self._u) @ g)
         variances, whole = p.diagonal(), np.empty(0)
-        for first in range(0, self._size, _ROWS_AT_ONCE):
+        for first in range(0, len(variances), _ROWS_AT_ONCE):
+            self._one.backend.deadline.check()
             some = slice(first, first + _ROWS_AT_ONCE)
             # These rows of the covariance are those of p, and the symmetric part of left·rightᵀ.
             right = u[some] @ g
             left = right if meat is None else right @ inner + 2 * (cross[some] @ g)
             variances[some] += np.einsum("ij,ij->i", left, right)
-        if self._size <= LISTED_ENTRIES:
+        if listed and len(variances) <= LISTED_ENTRIES:
             whole = p.toarray() + left @ right.T
             whole = (whole + whole.T) / 2
-        return self._undetermined, variances, whole.ravel()
+        return variances, whole.ravel()
 
 
 def _inverses(triangles: Floats) -> Floats:

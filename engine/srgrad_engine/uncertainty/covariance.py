@@ -1,5 +1,6 @@
 """The covariance of fitted parameters, and which of them the data cannot determine."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -39,6 +40,9 @@ class Matrices(Protocol):
     def multiply_out(self) -> tuple[Flags, Floats, Floats]:
         """Return which entries are undetermined, the result's diagonal, and its matrices end to end."""
 
+    def combine(self, places: Ints, slopes: Floats) -> Floats:
+        """The result for each sum of `slopes` times the entries at a row of `places`; NaN if undetermined."""
+
 
 class Estimate(NamedTuple):
     """By item: the rank, what turns its inverse into its covariance, and the variance of its residuals."""
@@ -49,18 +53,27 @@ class Estimate(NamedTuple):
     by_target: ByTarget | None
 
 
-class Covariances(NamedTuple):
-    """Each item's covariance. `variances`, and `warnings` of why one is NaN, are laid out as thetas are.
+class Errors(NamedTuple):
+    """The variances of some values, why any is NaN, and any degrees of freedom that they have of their own.
 
-    There is NO_RANK without a finite Jacobian. A matrix that is left out is empty. An entry has `freedoms`
-    of its own where each target has a variance, and otherwise NaN.
+    A value has those where each target has a variance, and otherwise NaN.
+    """
+
+    variances: Floats
+    warnings: Floats
+    freedoms: Floats
+
+
+class Covariances(NamedTuple):
+    """Each item's covariance, and the errors of the thetas' `entries` and of any `combinations` of them.
+
+    There is NO_RANK without a finite Jacobian. A matrix that is left out is empty.
     """
 
     ranks: Ints
     matrices: Ragged
-    variances: Floats
-    warnings: Floats
-    freedoms: Floats
+    entries: Errors
+    combinations: list[Errors]
 
 
 def uses_sandwich(loss: Loss, asked: bool) -> bool:
@@ -115,8 +128,13 @@ def estimate(problem: Problem, sandwich: bool, matrices: Matrices) -> Estimate:
 
 
 @np.errstate(all="ignore")
-def covariances(problem: Problem, sandwich: bool) -> Covariances:
-    """Compute each item's covariance, with dense or bordered matrices, and say why any error is unknown."""
+def covariances(
+    problem: Problem, sandwich: bool, combinations: Sequence[tuple[Ints, Floats]] = ()
+) -> Covariances:
+    """Compute each item's covariance, with dense or bordered matrices, and say why any error is unknown.
+
+    Each of the `combinations` has rows of places among the thetas' values, and the slopes by those.
+    """
     population, limits = problem.population, problem.limits
     thetas, sizes = problem.thetas, problem.thetas.lengths
     wide = np.zeros(len(sizes), np.bool_)
@@ -126,6 +144,7 @@ def covariances(problem: Problem, sandwich: bool) -> Covariances:
     ranks = np.zeros_like(sizes)
     variances, freedoms = np.full((2, len(thetas.values)), np.nan)
     undetermined = np.zeros(len(thetas.values), np.bool_)
+    combined = [Errors._make(np.full((3, len(places)), [[0], [0], [np.nan]])) for places, _ in combinations]
     for items in filter(len, [np.flatnonzero(~wide), *np.flatnonzero(wide)[:, None]]):
         entries = thetas.places(items)
         some = problem if len(items) == problem.count else problem.take(items)
@@ -134,6 +153,16 @@ def covariances(problem: Problem, sandwich: bool) -> Covariances:
         if by_target:
             shares = (by_target.roots**2).sum(axis=2)
             freedoms[entries] = satterthwaite(shares, by_target.freedoms[some.thetas.owners])
+        for (places, slopes), errors in zip(combinations, combined, strict=True):
+            rows = np.flatnonzero(np.isin(thetas.owners[places[:, 0]], items))
+            own = entries.searchsorted(places[rows])
+            moving, owners = np.where(some.inside[own], slopes[rows], 0), some.thetas.owners[own[:, 0]]
+            found = algebra.combine(own, moving)
+            errors.variances[rows] = found * multiples[owners]
+            errors.warnings[rows[np.isnan(found)]] = protocol.UNDETERMINED
+            if by_target:
+                shares = (np.einsum("nm,nmtk->ntk", moving, by_target.roots[own]) ** 2).sum(axis=2)
+                errors.freedoms[rows] = satterthwaite(shares, by_target.freedoms[owners])
         lost, diagonal, whole = algebra.multiply_out()
         variances[entries] = np.where(lost, np.nan, diagonal * multiples[some.thetas.owners])
         undetermined[entries] = lost
@@ -149,4 +178,16 @@ def covariances(problem: Problem, sandwich: bool) -> Covariances:
         unknown: np.isnan(variances),
     }
     warnings = np.select(list(reasons.values()), list(map(float, reasons)))
-    return Covariances(ranks, matrices, variances, warnings, freedoms)
+    for (places, slopes), errors in zip(combinations, combined, strict=True):
+        of_entries = np.where(slopes != 0, warnings[places], 0)
+        reasons = {
+            protocol.NOT_FINITE: (of_entries == protocol.NOT_FINITE).any(axis=1)
+            | ~np.isfinite(slopes).all(axis=1),
+            protocol.UNDETERMINED: errors.warnings != 0,
+            protocol.AT_BOUND: (of_entries == protocol.AT_BOUND).any(axis=1),
+            protocol.FIXED: (warnings[places] == protocol.FIXED).all(axis=1),
+            unknown: np.isnan(errors.variances),
+        }
+        errors.warnings[:] = np.select(list(reasons.values()), list(map(float, reasons)))
+        errors.variances[errors.warnings != 0] = np.nan
+    return Covariances(ranks, matrices, Errors(variances, warnings, freedoms), combined)

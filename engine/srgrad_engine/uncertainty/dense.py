@@ -20,6 +20,8 @@ from srgrad_engine.uncertainty import bases
 _FLAT = 1e-10
 # A parameter with this share in a flat direction is undetermined; rounding gives the others far less.
 _SHARE = 1e-7
+# So is a function of the parameters that changes by this share along one.
+_OPEN_SHARE = 1e-6
 
 
 class DenseMatrices:
@@ -95,6 +97,28 @@ class DenseMatrices:
         variances, shares = np.empty((2, len(thetas.values)))
         bases.multiply_out(self.roots.values, self.flat.values, thetas.offsets, whole, variances, shares)
         return shares > _SHARE**2, variances, whole
+
+    def combine(self, places: Ints, slopes: Floats) -> Floats:
+        thetas, variances = self._problem.thetas, np.empty(len(places))
+        owners = thetas.owners[places[:, 0]]
+        for size in np.unique(thetas.lengths[owners]).tolist():
+            some = np.flatnonzero(thetas.lengths[owners] == size)
+            entries = places[some] - thetas.offsets[owners[some], None]
+            rows = (self.roots.offsets[owners[some], None] + size * entries)[..., None] + np.arange(size)
+            variances[some] = along(
+                slopes[some], self.scale[places[some]], self.roots.values[rows], self.flat.values[rows]
+            )
+        return variances
+
+
+def along(slopes: Floats, scale: Floats, roots: Floats, flat: Floats) -> Floats:
+    """The variance along each row of `slopes`, given its entries' rows of the two matrices.
+
+    It is NaN where the row has a share in a flat direction.
+    """
+    scaled = (slopes / scale)[:, None]
+    determined = ((scaled @ flat) ** 2).sum(axis=(1, 2)) <= _OPEN_SHARE**2 * (scaled**2).sum(axis=(1, 2))
+    return np.where(determined, ((slopes[:, None] @ roots) ** 2).sum(axis=(1, 2)), np.nan)
 
 
 def _inverse_roots(curvatures: Floats, kept: Flags) -> tuple[Floats, Floats, Ints]:

@@ -10,30 +10,20 @@ from srgrad_engine.backends.variances import sums_by_target
 from srgrad_engine.compiler.outputs import joined
 from srgrad_engine.compiler.pipeline import VALUE_ONLY
 from srgrad_engine.compiler.tree import Tree
+from srgrad_engine.data.schema import NO_TARGET
+from srgrad_engine.derived import Quantity
 from srgrad_engine.evaluation.curvature import hessian_diagonals
 from srgrad_engine.evaluation.evaluate import evaluate, penalties
 from srgrad_engine.losses.reduction import PROFILE, finish_each
 from srgrad_engine.operators.templates import tape_of
 from srgrad_engine.operators.terms import PARAM, leaf
-from srgrad_engine.optimizers import protocol
 from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
 from srgrad_engine.uncertainty.bases import correlate
-from srgrad_engine.uncertainty.bootstrap import bootstrap_intervals
-from srgrad_engine.uncertainty.covariance import NO_RANK, Covariances, covariances, uses_sandwich
+from srgrad_engine.uncertainty.covariance import NO_RANK, covariances, uses_sandwich
 from srgrad_engine.uncertainty.description_length import description_lengths
-from srgrad_engine.uncertainty.goodness import Goodness, goodness_of_fit, quantiles
-from srgrad_engine.uncertainty.profile import profile_intervals
-
-
-class Uncertainty(NamedTuple):
-    """How to find errors and intervals. The `method` is "wald", "profile" or "bootstrap"."""
-
-    confidence: float
-    sandwich: bool = False
-    method: str = "wald"
-    resamples: int = 0
-    seed: int = 0
+from srgrad_engine.uncertainty.goodness import Goodness, goodness_of_fit
+from srgrad_engine.uncertainty.intervals import Estimates, Uncertainty, find_by_refits
 
 
 class Metrics(NamedTuple):
@@ -66,6 +56,7 @@ class Reports(NamedTuple):
     correlation: Ragged
     intervals: Ragged
     warnings: Ragged
+    derived: dict[str, tuple[Quantity, Estimates]]
 
 
 @np.errstate(all="ignore")
@@ -75,15 +66,27 @@ def report(problem: Problem, asked: Uncertainty) -> Reports:
     fitted = problem.free
     sums, fisher = _sums_and_fisher(problem)
     values = _reduced(sums[loss.head.key], loss.formula.reduction, problem)
-    found = covariances(problem, uses_sandwich(loss, asked.sandwich))
+    quantities = [Quantity.of(tree, problem.population) for tree in asked.derived.values()]
+    outputs = [quantity.at(problem.backend, thetas.values[quantity.places]) for quantity in quantities]
+    combinations = [
+        (quantity.places, slopes) for quantity, (_, slopes) in zip(quantities, outputs, strict=True)
+    ]
+    found = covariances(problem, uses_sandwich(loss, asked.sandwich), combinations)
     nll = values if loss.formula.likelihood else np.full(problem.count, np.nan)
     if loss.residual and not loss.formula.likelihood:
         nll, fisher = _at_the_best_variance(problem, sums[loss.head.key], fisher)
     goodness = goodness_of_fit(problem, found.ranks, sums)
-    errors = Ragged(np.sqrt(found.variances), thetas.offsets)
+    entries = Estimates.by_wald(
+        loss, thetas.values, thetas.owners, found.entries, goodness.dof, asked.confidence
+    )
+    derived = [
+        (quantity, Estimates.by_wald(loss, value, quantity.owners, errors, goodness.dof, asked.confidence))
+        for quantity, (value, _), errors in zip(quantities, outputs, found.combinations, strict=True)
+    ]
+    if asked.method != "wald":
+        find_by_refits(problem, asked, goodness.dof, entries, derived)
+    errors = Ragged(entries.standard_errors, thetas.offsets)
     count = np.bincount(thetas.owners, fitted, problem.count)
-    intervals = _intervals(problem, found, goodness.dof, asked)
-    unended = np.isnan(intervals).any(axis=1) & (found.warnings == 0)
     return Reports(
         finite=np.isfinite(values) & (found.ranks != NO_RANK),
         loss_name=loss.name,
@@ -98,8 +101,9 @@ def report(problem: Problem, asked: Uncertainty) -> Reports:
         standard_errors=errors,
         covariance=found.matrices,
         correlation=_correlations(found.matrices, errors),
-        intervals=Ragged(intervals.ravel(), 2 * thetas.offsets),
-        warnings=Ragged(np.where(unended, protocol.NO_END, found.warnings), thetas.offsets),
+        intervals=Ragged(entries.intervals.ravel(), 2 * thetas.offsets),
+        warnings=Ragged(entries.warnings, thetas.offsets),
+        derived=dict(zip(asked.derived, derived, strict=True)),
     )
 
 
@@ -107,30 +111,6 @@ def _correlations(covariance: Ragged, errors: Ragged) -> Ragged:
     values = covariance.values.copy()
     correlate(values, covariance.offsets, errors.values, errors.offsets)
     return Ragged(values, covariance.offsets)
-
-
-def _intervals(
-    problem: Problem,
-    found: Covariances,
-    freedoms: Floats,
-    asked: Uncertainty,
-) -> Floats:
-    """Find each entry's confidence interval by the method that was asked for, as a row of two ends."""
-    thetas, errors = problem.thetas, np.sqrt(found.variances)
-    if asked.method == "wald":
-        own = np.where(np.isnan(found.freedoms), freedoms[thetas.owners], found.freedoms)
-        reach = errors * quantiles(problem.loss, own, asked.confidence)
-        return np.column_stack([thetas.values - reach, thetas.values + reach])
-    intervals = np.full((len(errors), 2), np.nan)
-    wanted = np.isin(found.warnings, (0, protocol.AT_BOUND, protocol.NOT_SMOOTH))
-    for item in np.unique(thetas.owners[wanted])[:, None]:
-        one, entries, freedom = problem.take(item), thetas.places(item), freedoms[item[0]]
-        if asked.method == "profile":
-            ends = profile_intervals(one, wanted[entries], errors[entries], freedom, asked.confidence)
-        else:
-            ends = bootstrap_intervals(one, asked.confidence, asked.resamples, asked.seed)
-        intervals[entries] = np.where(wanted[entries, None], ends, np.nan)
-    return intervals
 
 
 def _sums_and_fisher(problem: Problem) -> tuple[dict[bytes, Floats], Floats]:
@@ -193,6 +173,8 @@ def _metrics(problem: Problem, sums: dict[bytes, Floats]) -> Metrics:
         _reduced(sums[metric.head.key], metric.formula.reduction, problem)
         for metric in problem.loss.metrics.values()
     )
+    if problem.loss.formula.unbinned or problem.loss.schema.target == NO_TARGET:
+        return Metrics(*np.full((4, problem.count), np.nan))
     # The squared error of a level has slope 2·(level − mean). A second step mends the first's rounding.
     levels, which = _levels(problem)
     curvatures = np.full(len(levels.thetas.values), 2.0)

@@ -197,13 +197,33 @@ def declare(module: Any, name: str, kind: Any, arity: int) -> Any:
     return module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * arity), name)
 
 
-def shared(routine: Callable[[Lanes], Shared]) -> Callable[[Lanes], Shared]:
-    """Emit a routine once for each argument, so that sin and cos of one value share their work."""
+def summed(terms: Sequence[Sequence[float]], term: Callable[..., Lanes], beside: Lanes) -> Lanes:
+    """Add up `term` of each row of constants, in a loop. That keeps the code of a long sum short."""
+    builder, kind = beside.builder, ir.ArrayType(ir.ArrayType(DOUBLE, len(terms[0])), len(terms))
+    table = ir.GlobalVariable(builder.module, kind, builder.module.get_unique_name("terms"))
+    table.initializer, table.global_constant, table.linkage = kind(list(map(list, terms))), True, "internal"
+    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(loop)
+    builder.position_at_end(loop)
+    row, so_far = builder.phi(INT32), builder.phi(FLOAT_LANES)
+    places = (builder.gep(table, [INT32(0), row, INT32(at)]) for at in range(len(terms[0])))
+    total = Lanes(builder, so_far) + term(*(copies(builder, builder.load(place)) for place in places))
+    following = builder.add(row, INT32(1))
+    for phi, first, later in ((row, INT32(0), following), (so_far, FLOAT_LANES(None), total.value)):
+        phi.add_incoming(first, before)
+        phi.add_incoming(later, builder.block)
+    builder.cbranch(builder.icmp_signed("<", following, INT32(len(terms))), loop, after)
+    builder.position_at_end(after)
+    return total
+
+
+def shared(routine: Callable[..., Shared]) -> Callable[..., Shared]:
+    """Emit a routine once for the same arguments, so that sin and cos of one value share their work."""
 
     @wraps(routine)
-    def once(x: Lanes) -> Shared:
-        if routine not in x.emitted:
-            x.emitted[routine] = routine(x)
-        return cast(Shared, x.emitted[routine])
+    def once(x: Lanes, *others: Lanes) -> Shared:
+        if (key := (routine, *others)) not in x.emitted:
+            x.emitted[key] = routine(x, *others)
+        return cast(Shared, x.emitted[key])
 
     return once

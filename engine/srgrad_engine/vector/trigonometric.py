@@ -26,6 +26,12 @@ def _sine(k: Bits, sine: Lanes, cosine: Lanes) -> Lanes:
     return ((k & 1).nonzero().pick(cosine, sine).bits() ^ ((k & 2) << 62)).as_float()
 
 
+def sine_and_cosine(x: Lanes) -> tuple[Lanes, Lanes]:
+    """Both, for an x that is known to be below 1e12."""
+    k, sine, cosine = _quadrant(x)
+    return _sine(k, sine, cosine), _sine(k + 1, sine, cosine)
+
+
 def sin(x: Lanes) -> Lanes:
     return libm.patched(x.equals(0).pick(x, _sine(*_quadrant(x))), abs(x) > _REDUCIBLE, "sin", x)
 

@@ -79,7 +79,8 @@ def add(file: str, as_json: bool, **options: Any) -> None:
     """Register a CSV, TSV, .xlsx, Parquet, Arrow or .npy FILE."""
     dataset = take_dataset(file, options | {"data_dir": options["data_dir"] or DEFAULT_DATA_DIR})
     if as_json:
-        write_json(_described(dataset) | {"dropped": dataset.dropped, "warnings": dataset.warnings})
+        notes = "dropped", "ignored", "skipped", "units", "warnings"
+        write_json(_described(dataset) | {name: getattr(dataset, name) for name in notes})
     else:
         _show([dataset])
 

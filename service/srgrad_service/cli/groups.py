@@ -30,7 +30,7 @@ def _cell(value: object) -> object:
 
 def write_groups(found: GroupFits, target: str, output: Path | None, as_json: bool) -> None:
     """Write the groups' fits as CSV or JSON, or as a table if they go to a terminal."""
-    columns = found.columns()
+    columns = found.columns(intervals=True)
     rows = zip(*columns.values(), strict=True)
     if as_json:
         write_json({name: list(column) for name, column in columns.items()})

@@ -12,7 +12,7 @@ from srgrad_service.cli.datasets import datasets
 from srgrad_service.cli.devices import devices
 from srgrad_service.cli.jobs import jobs
 from srgrad_service.cli.loadtest import loadtest
-from srgrad_service.cli.models import evaluate, fit
+from srgrad_service.cli.models import compare, evaluate, fit
 from srgrad_service.cli.search import search
 from srgrad_service.cli.tables import printable
 from srgrad_service.settings import require_supported_system
@@ -42,7 +42,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[evaluate, fit, search, datasets, jobs, devices, loadtest],
+    commands=[evaluate, fit, compare, search, datasets, jobs, devices, loadtest],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="srgrad")

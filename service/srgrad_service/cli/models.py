@@ -1,4 +1,4 @@
-"""srgrad eval and srgrad fit."""
+"""srgrad eval, srgrad fit and srgrad compare."""
 
 import os
 from importlib.util import find_spec
@@ -12,6 +12,7 @@ from srgrad_service.cli.formulas import program_or_formula, read_formulas
 from srgrad_service.cli.groups import write_groups
 from srgrad_service.cli.links import modelled
 from srgrad_service.cli.options import (
+    add_category,
     chosen_targets,
     data_options,
     device_options,
@@ -20,9 +21,9 @@ from srgrad_service.cli.options import (
     take_dataset,
     write_json,
 )
-from srgrad_service.cli.parameters import limit_options, take_parameters, theta_option
+from srgrad_service.cli.parameters import derived_option, limit_options, take_parameters, theta_option
 from srgrad_service.cli.ranking import ORDERS, rank
-from srgrad_service.cli.results import describe, plain, require_finite
+from srgrad_service.cli.results import describe, plain, require_finite, warn
 from srgrad_service.cli.tables import print_table
 from srgrad_service.stores.records import is_id
 from srgrad_service.wire.requests import CONFIDENCE, IntervalMethod, Method, Search
@@ -39,7 +40,7 @@ _NOT_FOR_PLAIN_FITS = (
     "algebra",
 )
 _NOT_FOR_EVALUATIONS = *_NOT_FOR_PLAIN_FITS, "stepping", "optimizers", "driver", "uncertainty"
-_UNCERTAINTY = ("errors", "interval_method", "resamples", "confidence")
+_UNCERTAINTY = ("errors", "interval_method", "resamples", "confidence", "derived")
 
 
 @click.command("eval")
@@ -89,6 +90,7 @@ def evaluate(data: str, expression: str, as_json: bool, **options: Any) -> None:
 @click.option(
     "--prune", is_flag=True, default=None, help="Also print the formula without what the data do not support."
 )
+@derived_option
 @click.option("--errors", type=click.Choice(["auto", "sandwich"]), help="The kind of standard error.")
 @click.option("--interval-method", type=click.Choice(get_args(IntervalMethod)), help="[default: wald]")
 @click.option("--resamples", type=click.IntRange(2), help="For the bootstrap.  [default: 1000]")
@@ -130,6 +132,7 @@ def fit(
       srgrad fit data.csv "t0*exp(-t1*x0)" --plot
       srgrad fit data.csv "a*time^b" --theta a=?,b=1 --bounds b=0:3 --target mass
       srgrad fit data.csv "t0*exp(-t1*time)" --by well --output fits.csv
+      srgrad fit data.csv "t0*exp(-t1*time)" --derived "half=log(2)/t1" --interval-method profile
       srgrad fit data.csv formulas.txt --literals parameters --sort mdl
     """
     ranking = os.path.isfile(expression) or expression.endswith((".txt", ".csv"))  # noqa: PTH113  A long formula is no error here.
@@ -138,15 +141,17 @@ def fit(
     search, uncertainty = ({name: options.pop(name) for name in names} for names in (_SEARCH, _UNCERTAINTY))
     if (by and ranking) or (output and not by):
         raise click.UsageError("--by takes one expression, and --output needs --by")
-    if (by or ranking) and (search["prune"] or any(uncertainty.values())):
-        raise click.UsageError("--prune and the options for errors and intervals are for a single fit")
-    if by and by not in (options["categories"] or ()):
-        options["categories"] = [*(options["categories"] or ()), by]
+    uncertainty["derived"] = dict(uncertainty["derived"]) or None
+    if ((by or ranking) and search["prune"]) or (ranking and any(uncertainty.values())):
+        raise click.UsageError("--prune is for a single fit, and errors and intervals for one expression")
+    add_category(options, by)
     # A dataset's id may stand for one with categories.
     is_plain = not any(
         [
             options["loss"],
             options["categories"],
+            options["melt"],
+            options["censored"],
             search["method"],
             search["prune"],
             *uncertainty.values(),
@@ -160,7 +165,10 @@ def fit(
     if by and plot and targets[1:]:
         raise click.UsageError("--plot with --by draws one target")
     if by:
-        groups = dataset.fit_groups(expression, theta, by=by, standard_errors=True, **options, **search)
+        # Each group's report has its parameters' intervals.
+        reported = any(uncertainty[name] for name in ("interval_method", "resamples", "confidence"))
+        asked: dict[str, Any] = options | search | uncertainty | {"report": reported or None}
+        groups = dataset.fit_groups(expression, theta, by=by, standard_errors=True, **asked)
         write_groups(groups, modelled(targets, options["loss"]), output, as_json)
     elif ranking:
         formulas, dialect = read_formulas(Path(expression))
@@ -170,7 +178,7 @@ def fit(
         found = dataset.fit(expression, theta, formula=True, explain=True, **options, **search)
         report = dataset.report(found, seed=search["seed"], **uncertainty)
         if as_json:
-            roles = {"target": ", ".join(targets), "sigma": dataset.sigmas.get(targets[0])}
+            roles = {"target": ", ".join(targets), "sigma": next(map(dataset.sigmas.get, targets), None)}
             write_json(plain(report) | plain(found) | roles | {"report_warnings": report.warnings})
         require_finite(found)
         if not as_json:
@@ -180,6 +188,7 @@ def fit(
                 report,
                 dataset,
                 targets,
+                options["loss"],
                 f"{100 * (uncertainty['confidence'] or CONFIDENCE):g}% {kind}interval",
             )
     if plot:
@@ -192,3 +201,32 @@ def fit(
                 dataset, found, targets, options, uncertainty["confidence"] or CONFIDENCE, Path(plot)
             )
         click.echo(f"drew {plot}", err=True)
+
+
+@click.command()
+@click.argument("data")
+@click.argument("expressions", nargs=-1, required=True, type=program_or_formula)
+@limit_options
+@model_options
+@data_options
+@service_options
+def compare(data: str, expressions: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Fit rival EXPRESSIONS, rank them by AIC, and test each against the next smaller one.
+
+    A test holds only where the smaller model is a special case of the larger.
+
+    \b
+    Examples:
+      srgrad compare data.csv "t0*exp(-t1*x0)" "t0*exp(-t1*x0) + t2"
+      srgrad compare data.csv "a*x0" "a*x0/(k + x0)" --parameters a,k
+    """
+    options["theta"] = None
+    theta, dataset = take_parameters(options), take_dataset(data, options, ("algebra",))
+    fits = [dataset.fit(expression, theta, explain=True, **options) for expression in expressions]
+    for number, found in enumerate(fits, 1):
+        require_finite(found)
+        # A smaller model leaves some of the names unused, and a worse one leaves a pattern.
+        doubts = [warning for warning in found.warnings if warning["code"] in ("diverging", "at_bound")]
+        warn(doubts, f"model {number}: ", err=True)
+    table = dataset.compare(dict(zip(expressions, fits, strict=True)))
+    write_json(list(table)) if as_json else click.echo(repr(table))

@@ -1,6 +1,7 @@
 """The options that commands share, and the client and dataset that they lead to."""
 
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -8,6 +9,7 @@ import click
 import orjson
 
 from srgrad import Client, Dataset
+from srgrad_service.cli.links import loss_name
 from srgrad_service.cli.results import warn
 from srgrad_service.hardware.kernels import prepare_kernels
 from srgrad_service.settings import Settings
@@ -23,12 +25,18 @@ _ROLES = (
     "weights",
     "sigma",
     "missing",
+    "missing_marks",
+    "censored",
+    "melt",
+    "date_format",
     "separator",
     "decimal",
     "thousands",
     "encoding",
     "sheet",
     "header",
+    "skip",
+    "skip_end",
     "shard_bytes",
 )
 
@@ -81,12 +89,22 @@ data_options = together(
     click.option(
         "--missing", type=click.Choice(["error", "drop"]), help="What to do with rows that lack a cell."
     ),
+    click.option(
+        "--missing-marks", type=_names, metavar="A,B", help="Further marks of a missing cell, as -999."
+    ),
+    click.option("--censored", is_flag=True, default=None, help="Read a target's <0.3 and >100 as limits."),
+    click.option(
+        "--melt", metavar="NAME", help="Stack a column for each well or sample. NAME is for their labels."
+    ),
+    click.option("--date-format", metavar="FORMAT", help="Where dates are ambiguous, as %d/%m/%Y."),
     click.option("--separator", metavar="MARK", help="[default: the one that the first lines use]"),
     click.option("--decimal", type=click.Choice([".", ","])),
     click.option("--thousands", metavar="MARK", help="Between groups of digits, or `space`."),
     click.option("--encoding", metavar="NAME", help="Of a text file.  [default: utf-8]"),
     click.option("--sheet", metavar="NAME", help="Of a workbook.  [default: the first with cells]"),
     click.option("--header", type=bool, help="Whether the first row holds names, where it could be either."),
+    click.option("--skip", type=click.IntRange(0), metavar="N", help="Lines to leave out at the top."),
+    click.option("--skip-end", type=click.IntRange(0), metavar="N", help="Lines to leave out at the bottom."),
 )
 device_options = together(
     click.option(
@@ -94,8 +112,12 @@ device_options = together(
     ),
     click.option("--precision", type=click.Choice(get_args(Precision)), help="On a GPU.  [default: float64]"),
 )
-loss_option = click.option(
-    "--loss", type=_loss, metavar="NAME|JSON", help="[default: gaussian with a sigma, else mse]"
+loss_option = together(
+    click.option(
+        "--loss", type=_loss, metavar="NAME|JSON", help="[default: gaussian with a sigma, else mse]"
+    ),
+    click.option("--link", metavar="NAME", help="Of bernoulli or poisson, such as probit or identity."),
+    click.option("--x-sigma", metavar="COLUMN", help="The feature's standard deviations."),
 )
 functions_option = click.option(
     "--functions", type=_text_of, metavar="FILE", help="Python's `def`s, which formulas may call."
@@ -145,16 +167,39 @@ def connected_to(data: str, options: dict[str, Any], unneeded: tuple[str, ...]) 
         Path(data).open("rb").close()
     url, data_dir = options.pop("url"), options.pop("data_dir")
     client = connect(url, data_dir or (DEFAULT_DATA_DIR if known else None), unneeded)
-    if (series := options.get("series")) and series not in (options["categories"] or ()):
-        options["categories"] = [*(options["categories"] or ()), series]
+    add_category(options, options.get("series"))
+    if of_the_loss := {name: value for name in ("link", "x_sigma") if (value := options.pop(name, None))}:
+        loss = options["loss"] or "gaussian"
+        options["loss"] = ({"name": loss} if isinstance(loss, str) else loss) | of_the_loss
+    if loss_name(options.get("loss")) == "density" and options["target"] is None:
+        options["target"] = ""
     roles = {name: options.pop(name) for name in _ROLES if name in options}
     dataset = client.dataset(data) if known else client.register(data, **roles)
     if known and dataset.target_names[1:] and roles.get("target"):
         options["target"] = roles["target"]
     warn(dataset.warnings, err=True)
-    if dataset.dropped:
-        click.echo(f"{dataset.dropped:,} rows with missing cells were dropped", err=True)
+    for note in _notes(dataset):
+        click.echo(note, err=True)
     return client, dataset
+
+
+def add_category(options: dict[str, Any], name: str | None) -> None:
+    """Have a column of this name registered as a category, unless it is one."""
+    if name and name not in (*(options["categories"] or ()), options["melt"]):
+        options["categories"] = [*(options["categories"] or ()), name]
+
+
+def _notes(dataset: Dataset) -> Iterator[str]:
+    """What was left out of a file, and what was converted."""
+    for end, lines in dataset.skipped.items():
+        if lines:
+            yield f"left out {len(lines)} line{'s' * (len(lines) > 1)} {end} the table: {lines[0][:50]!r} ..."
+    if names := [repr(name) for name in dataset.ignored if name]:
+        yield f"left out the column{'s' * (len(names) > 1)} {textwrap.shorten(', '.join(names), 200)}"
+    if dataset.dropped:
+        yield f"{dataset.dropped:,} rows with missing cells were dropped"
+    for name, unit in dataset.units.items():
+        yield f"{name!r} is read as {unit}"
 
 
 def chosen_targets(dataset: Dataset, options: dict[str, Any]) -> list[str]:

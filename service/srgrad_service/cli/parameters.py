@@ -1,6 +1,7 @@
 """The options that give parameters their starts, bounds, fixed values and priors, by place or by name."""
 
 import math
+import re
 from typing import Any
 
 import click
@@ -42,6 +43,18 @@ def _pairs(text: str) -> dict[str, list[float | None]]:
     return pairs
 
 
+def _derived(text: str) -> tuple[str, str]:
+    name, formula = re.fullmatch(r"(?s)(?:([^=<>!]*)=(?!=))?(.*)", text).groups()  # type: ignore[union-attr]
+    return (name or formula).strip(), formula
+
+
+derived_option = click.option(
+    "--derived",
+    type=_derived,
+    multiple=True,
+    metavar="NAME=FORMULA",
+    help="A function of the parameters to give with its error, as half=log(2)/k.",
+)
 theta_option = click.option(
     "--theta",
     type=_theta,

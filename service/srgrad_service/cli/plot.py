@@ -18,20 +18,16 @@ from matplotlib.figure import Figure, SubFigure
 from srgrad import Dataset, Fit, GroupFits, InvalidTheta, Prediction, TooLarge
 from srgrad_engine.arrays import Floats
 from srgrad_engine.parsing.systems import IS_A_SYSTEM
-from srgrad_service.cli.links import equation, link_of, loss_name
+from srgrad_service.cli.links import equation, link_of, loss_name, means_of
 from srgrad_service.cli.options import chosen_targets
 from srgrad_service.cli.points import Points, grid_over, proportions, sample_of, scale_for
 from srgrad_service.cli.tables import printable
 
 _MOST_POINTS, _MOST_PANELS, _CURVE_POINTS = 5000, 24, 1000
+# A plate's wells.
+_MOST_GROUPS = 96
 _NOTATION = "parameters", "literals", "dialect", "variables", "functions", "loss", "accuracy"
 _DOTS: dict[str, Any] = {"fmt": "o", "markersize": 3, "elinewidth": 0.7, "alpha": 0.6}
-
-
-def _mean(loss: object, predictions: Floats) -> Floats:
-    link = link_of(loss)
-    with np.errstate(over="ignore"):
-        return link.mean(predictions) if link else predictions
 
 
 def _only_feature(
@@ -111,18 +107,21 @@ def _draw_curve(
             low, high = by_weight.prediction_band.T
             axes.vlines(x, low, high, "C1", alpha=0.25, linewidth=width, label=label)
     if spread is not None and np.isfinite(spread).any():
-        axes.fill_between(grid, *_mean(loss, spread.T), alpha=0.35, label=f"{level} confidence band", **style)
-    axes.plot(grid, _parted_at_poles(_mean(loss, curve.predictions), points), "C1", label="fit")
+        axes.fill_between(grid, *spread.T, alpha=0.35, label=f"{level} confidence band", **style)
+    axes.plot(grid, _parted_at_poles(means_of(curve.predictions, loss), points), "C1", label="fit")
 
 
-def _residuals(loss: str, points: Points, means: Floats) -> tuple[Floats, str]:
+def _residuals(loss: str, points: Points, means: Floats, theta: Floats) -> tuple[Floats, str]:
     """The residuals, scaled as the loss sees them so that they scatter alike if it suits, and their name."""
     apart, weights = points.targets - means, 1 if points.weights is None else points.weights
     with np.errstate(all="ignore"):
         if loss == "log10":
             return np.sqrt(weights) * np.log10(points.targets / means), "log10(data / fit)"
         if loss == "poisson":
-            return apart / np.sqrt(means), "residual / √mean"
+            exposures = weights if (points.targets % 1).any() else 1
+            return apart / np.sqrt(means / exposures), "residual / √mean"
+        if loss == "negative_binomial":
+            return apart / np.sqrt(means + theta[-1] * means**2), "residual / its deviation"
     if points.sigma is not None and loss in ("", "gaussian"):
         return apart / points.sigma, "residual / sigma"
     return (apart, "residual") if points.weights is None else (np.sqrt(weights) * apart, "√weight × residual")
@@ -131,13 +130,33 @@ def _residuals(loss: str, points: Points, means: Floats) -> tuple[Floats, str]:
 def _draw_points(axes: Axes, loss: object, x: Floats, points: Points) -> None:
     if loss_name(loss) == "bernoulli":
         axes.errorbar(*proportions(x, points.targets, points.weights)[:2], label="share of ones", **_DOTS)
+    elif loss_name(loss) == "density":
+        axes.hist(
+            x,
+            min(int(np.sqrt(len(x))) + 1, 70),
+            density=True,
+            weights=points.weights,
+            alpha=0.5,
+            label="events",
+        )
     else:
-        axes.errorbar(x, points.targets, points.sigma, label="data", **_DOTS)
+        sides = np.zeros(len(x)) if points.censored is None else points.censored
+        values = points.take(sides == 0)
+        axes.errorbar(x[sides == 0], values.targets, values.sigma, label="data", **_DOTS)
+        for side, marker, label in ((-1, "v", "upper limit"), (1, "^", "lower limit")):
+            if (sides == side).any():
+                axes.plot(
+                    x[sides == side],
+                    points.targets[sides == side],
+                    f"C0{marker}",
+                    fillstyle="none",
+                    label=label,
+                )
 
 
 def _keep_in_view(axes: Axes, points: Points, loss: object) -> None:
     """Limit the y axis, so that a pole of the model or a wide band does not squeeze the data into a line."""
-    if loss_name(loss) == "bernoulli":
+    if loss_name(loss) in ("bernoulli", "density"):
         return
     transform = axes.yaxis.get_transform()
     low, high = transform.transform(np.array([points.targets.min(), points.targets.max()]))
@@ -160,7 +179,7 @@ def draw(
     rows, loss = sample_of(dataset, _MOST_POINTS), options["loss"]
     panels = [
         (_Curve(dataset, found, target, at if targets[1:] else None, options["series"]), points)
-        for at, target in enumerate(targets[:_MOST_PANELS])
+        for at, target in enumerate(targets[:_MOST_PANELS] or [""])
         if len((points := Points.of(dataset, rows, target)).rows)
     ]
     if not panels:
@@ -182,10 +201,12 @@ def draw(
 def _draw_panel(figure: SubFigure, shown: _Curve, points: Points, loss: object, confidence: float) -> None:
     """Draw one target: by the feature if the fit reads one and has no labels, else by prediction."""
     dataset, found, target, _, series = shown
-    means = _mean(loss, dataset.predict(found, rows=points.rows, target=target))
+    means = means_of(dataset.predict(found, rows=points.rows, target=target), loss)
     labelled = series or (dataset.categories and any(name.endswith("]") for name in found.names))
     feature = None if labelled else _only_feature(dataset, found, None, points, target=target)
     x = means if feature is None else points.features[:, feature]
+    if loss_name(loss) == "density":
+        return _draw_density(figure.subplots(), shown, points, confidence, feature)
     fit, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     fit.set_yscale(**_y_scale(points, loss))
     fit.set_xscale(**(_y_scale(points, loss) if feature is None else scale_for(x)))
@@ -199,7 +220,8 @@ def _draw_panel(figure: SubFigure, shown: _Curve, points: Points, loss: object, 
         x, residuals, _ = proportions(x, points.targets - means, points.weights)
         name = "residual"
     else:
-        residuals, name = _residuals(loss_name(loss), points, means)
+        residuals, name = _residuals(loss_name(loss), points, means, found.theta)
+        residuals = residuals if points.censored is None else np.where(points.censored, np.nan, residuals)
     below.errorbar(x, residuals, **_DOTS)
     fit.legend()
     fit.set_ylabel(printable(target), parse_math=False)
@@ -208,15 +230,27 @@ def _draw_panel(figure: SubFigure, shown: _Curve, points: Points, loss: object, 
         "prediction" if feature is None else printable(dataset.features[feature]), parse_math=False
     )
     below.set_ylabel(name)
+    return None
+
+
+def _draw_density(axes: Axes, shown: _Curve, points: Points, confidence: float, feature: int | None) -> None:
+    """Draw a density over a histogram of its events."""
+    if feature is None:
+        raise click.ClickException("--plot draws a density of one feature, without parameters for each label")
+    _draw_points(axes, "density", points.features[:, feature], points)
+    _draw_curve(axes, shown, "density", confidence, points, feature)
+    axes.legend()
+    axes.set_xlabel(printable(shown.dataset.features[feature]), parse_math=False)
+    axes.set_ylabel("density")
 
 
 def draw_groups(
     dataset: Dataset, expression: str, found: GroupFits, options: dict[str, Any], path: Path
 ) -> None:
     """Plot a panel for each of the first groups that were fitted."""
-    shown = [at for at, status in enumerate(found.status) if status == "ok"][:_MOST_PANELS]
+    shown = [at for at, status in enumerate(found.status) if status == "ok"][:_MOST_GROUPS]
     rows = sample_of(dataset, 200 * _MOST_POINTS)
-    [target] = chosen_targets(dataset, options)
+    [target] = chosen_targets(dataset, options) or [""]
     # A model that is each label's place tells the rows apart.
     codes = dataset.predict(
         {"param": 0, "by": found.by}, np.arange(len(found.groups)), rows=rows, target=target
@@ -243,13 +277,15 @@ def draw_groups(
     across = math.ceil(math.sqrt(1.5 * len(groups)))
     down = math.ceil(len(groups) / across)
     figure = Figure((2.2 * across, 1.8 * down + 0.5), layout="constrained")
-    for place, (at, points) in enumerate(groups.items(), 1):
+    in_order = sorted(groups, key=lambda at: _as_people_sort(found.groups[at]))
+    for place, at in enumerate(in_order, 1):
+        points = groups[at]
         axes = figure.add_subplot(down, across, place)
         axes.set_title(printable(str(found.groups[at]))[:30], fontsize=9, parse_math=False)
         axes.tick_params(which="both", labelsize=7)
         axes.set_yscale(**_y_scale(points, loss))
         if feature is None:
-            x = _mean(loss, dataset.predict(expression, found.theta[at], rows=points.rows, **notation))
+            x = means_of(dataset.predict(expression, found.theta[at], rows=points.rows, **notation), loss)
             axes.set_xscale(**_y_scale(points, loss))
             axes.plot(*[[np.nanmin(x), np.nanmax(x)]] * 2, "C1")
         else:
@@ -262,14 +298,19 @@ def draw_groups(
             curve = dataset.predict(
                 expression, found.theta[at], _along(points, feature, grid), **notation | labels
             )
-            axes.plot(grid, _parted_at_poles(_mean(loss, curve), points), "C1")
+            axes.plot(grid, _parted_at_poles(means_of(curve, loss), points), "C1")
         _draw_points(axes, loss, x, points)
         _keep_in_view(axes, points, loss)
     figure.supxlabel(
         "prediction" if feature is None else printable(dataset.features[feature]), parse_math=False
     )
-    figure.supylabel(printable(target), parse_math=False)
+    figure.supylabel(printable(target or "density"), parse_math=False)
     _save(figure, path)
+
+
+def _as_people_sort(label: int | str) -> list[str]:
+    """A key that puts A2 before A10. Integers are in order already."""
+    return [] if isinstance(label, int) else [re.sub(r"\d+", lambda digits: digits[0].zfill(20), label)]
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -22,6 +22,7 @@ class Points(NamedTuple):
     targets: Floats
     weights: Floats | None
     sigma: Floats | None
+    censored: Floats | None
 
     @classmethod
     def of(cls, dataset: Dataset, rows: Ints, target: str) -> "Points":
@@ -30,7 +31,9 @@ class Points(NamedTuple):
             [{"var": at} for at in range(len(dataset.features))], rows=rows, target=target
         )
         features = np.array([column.predictions for column in columns]).reshape(-1, len(rows)).T
-        points = cls(rows, features, observed["targets"], observed.get("weights"), observed.get("sigma"))
+        points = cls(
+            rows, features, observed["targets"], *map(observed.get, ("weights", "sigma", "censored"))
+        )
         return points.take(~np.isnan(points.targets) & (points.weights is None or points.weights > 0))
 
     def take(self, chosen: Flags | Ints) -> "Points":

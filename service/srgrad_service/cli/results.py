@@ -18,8 +18,7 @@ def plain(result: Evaluation | Report) -> dict[str, Any]:
     values = {field.name: getattr(result, field.name) for field in fields(result) if field.repr}
     if error := values.get("error"):
         return {"status": "error", "error": {"code": error.code, "detail": error.detail}}
-    if not result.names:
-        del values["names"]
+    values = {name: value for name, value in values.items() if name not in ("names", "derived") or value}
     return {name: value for name, value in values.items() if value is not None or name == "rank"}
 
 
@@ -45,8 +44,10 @@ def _interval(low: float, high: float) -> str:
     return "-" if ends == ("?", "?") else " to ".join(ends)
 
 
-def describe(found: Fit, report: Report, dataset: Dataset, targets: list[str], interval: str) -> None:
-    formula = printable(equation(found.formula, targets, report.loss_name))
+def describe(
+    found: Fit, report: Report, dataset: Dataset, targets: list[str], loss: object, interval: str
+) -> None:
+    formula = printable(equation(found.formula, targets, loss))
     click.echo(
         (formula.replace("; ", "\n") if targets[1:] or IS_A_SYSTEM.search(formula) else formula) + "\n"
     )
@@ -55,6 +56,10 @@ def describe(found: Fit, report: Report, dataset: Dataset, targets: list[str], i
         for name, value, error, (low, high) in zip(
             found.names, found.theta, report.standard_errors, report.intervals, strict=True
         )
+    ]
+    rows += [
+        (name, number(one.value, 10), number(one.standard_error, 4), _interval(*one.interval))
+        for name, one in report.derived.items()
     ]
     print_table(["parameter", "value", "standard error", interval], rows)
     warn(found.warnings)

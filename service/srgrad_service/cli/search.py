@@ -11,7 +11,7 @@ from srgrad import Dataset
 from srgrad.search import OPERATORS, Front, find_formulas, find_system
 from srgrad.search._options import MAX_NODES, SECONDS, feature_values, with_share
 from srgrad.search._plot import picture
-from srgrad_service.cli.links import link_of, modelled
+from srgrad_service.cli.links import means_of, modelled
 from srgrad_service.cli.options import (
     chosen_targets,
     connected_to,
@@ -102,7 +102,7 @@ def _show(front: Front, left: str) -> None:
 
 
 def _draw(dataset: Dataset, fronts: list[Front], targets: list[str], of_a_system: Any, loss: object) -> Any:
-    rows, link = {"sample": min(dataset.rows, _PLOTTED_ROWS)}, link_of(loss)
+    rows = {"sample": min(dataset.rows, _PLOTTED_ROWS)}
     bests = [front.best for front in fronts] * (len(targets) // len(fronts))
     predictions = np.column_stack(
         [
@@ -115,6 +115,4 @@ def _draw(dataset: Dataset, fronts: list[Front], targets: list[str], of_a_system
     features = dict(zip(dataset.features, feature_values(dataset, rows=rows), strict=True))
     observed = {name: dataset.targets(rows=rows, target=name) for name in targets}
     has_series = of_a_system and of_a_system["series"]
-    return picture(
-        fronts, {} if has_series else features, observed, link.mean(predictions) if link else predictions
-    )
+    return picture(fronts, {} if has_series else features, observed, means_of(predictions, loss))

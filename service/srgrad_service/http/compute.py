@@ -75,8 +75,26 @@ _OF_GROUPS = (
     "standard_errors",
     "chi_square",
 )
-_OF_GROUPS_IF_ASKED = "scale", "gradient", "cause", "validation_loss", "formula", "report", "pruned"
-_OF_PREDICTED_ROWS = "predictions", "confidence_band", "prediction_band", "targets", "weights", "sigma"
+_OF_GROUPS_IF_ASKED = (
+    "scale",
+    "gradient",
+    "cause",
+    "validation_loss",
+    "formula",
+    "report",
+    "derived",
+    "pruned",
+)
+_OF_PREDICTED_ROWS = (
+    "predictions",
+    "means",
+    "confidence_band",
+    "prediction_band",
+    "targets",
+    "weights",
+    "sigma",
+    "censored",
+)
 _OF_DERIVED_ROWS = "jacobian", "jvp", "inputs", "residuals", "residual_jacobian"
 
 

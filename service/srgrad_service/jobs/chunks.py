@@ -8,8 +8,7 @@ from typing import Any
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded, Refusal, TooLarge
-from srgrad_engine.losses.loss import default_loss
-from srgrad_engine.parsing.tokens import IDENTIFIER
+from srgrad_engine.losses.choosing import default_loss
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.jobs.store import JobStore
 from srgrad_service.models.parser import Parser
@@ -17,12 +16,13 @@ from srgrad_service.models.trees import restored, stored_form
 from srgrad_service.operations.context import A_WAIT, Context, Operation, Prepared
 from srgrad_service.operations.evaluate import evaluate
 from srgrad_service.operations.fit import fit
+from srgrad_service.operations.parts import names_read
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
 from srgrad_service.wire.decoding import encode, reading_json, validated
 from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import JobReply
-from srgrad_service.wire.requests import CustomLoss, EvaluateBatch, FitBatch, JobRequest
+from srgrad_service.wire.requests import EvaluateBatch, FitBatch, JobRequest
 from srgrad_service.wire.results import Results, failures
 
 _KINDS: dict[str, tuple[type[EvaluateBatch | FitBatch], Operation]] = {
@@ -85,11 +85,11 @@ def submit_job(jobs: JobStore, context: Context, request: JobRequest, _: ItemCol
 
 
 def _names_of_the_loss(request: JobRequest) -> dict[str, list[str]]:
-    """For a batch without items: the parameters that a custom loss takes from any of the job's."""
-    if not isinstance(request.loss, CustomLoss):
+    """For a batch without items: the job's parameters that a custom loss or a derived quantity reads."""
+    if not (read := names_read(request)):
         return {}
     declared = set(request.parameters or ()).union(*map(_declared_names, request.items))
-    names = sorted(declared.intersection(IDENTIFIER.findall(str(request.loss.expression))))
+    names = sorted(declared.intersection(read))
     return {"parameters": names} if names else {}
 
 

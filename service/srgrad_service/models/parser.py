@@ -13,7 +13,8 @@ from srgrad_engine.compiler.tree import NODE_BYTES, Tree
 from srgrad_engine.data.schema import Schema
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidExpression, InvalidRequest, Refusal, TooLarge, detached
-from srgrad_engine.losses.loss import Loss, custom_loss, default_floor, loss_vocabulary, named_loss
+from srgrad_engine.losses.choosing import custom_loss, loss_vocabulary, named_loss
+from srgrad_engine.losses.loss import Loss
 from srgrad_engine.lru import Lru
 from srgrad_engine.parsing.context import ParseContext, Summary
 from srgrad_engine.parsing.functions import MOST_KEPT_NODES, UserFunctions
@@ -185,14 +186,13 @@ class Parser:
             except InvalidExpression as error:
                 raise InvalidExpression(f"in the loss, {error}", error.position) from None
             return custom_loss(schema, term, choice.reduction, choice.likelihood)
-        named = NamedLoss(name=choice) if isinstance(choice, str) else choice
-        if named.name == "roxy" and named.x_sigma is None:
-            raise InvalidRequest('roxy needs the column of errors in x: {"name": "roxy", "x_sigma": "..."}')
-        options = named.model_dump(exclude_none=True)
-        if named.name == "log10" and named.floor is None:
+
+        def summarise(tree: Tree) -> Summary:
             _require_place(setting, [named.name])
-            options["floor"] = default_floor(schema, partial(self._summary, setting))
-        return named_loss(schema, **options)
+            return self._summary(setting, tree)
+
+        named = NamedLoss(name=choice) if isinstance(choice, str) else choice
+        return named_loss(schema, summarise=summarise, **named.model_dump(exclude_none=True))
 
     def _term(self, setting: Setting, expression: Expression, vocabulary: Vocabulary) -> Tree:
         context = self._context(setting, False, 0)

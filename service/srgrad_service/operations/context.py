@@ -14,7 +14,8 @@ from srgrad_engine.data.table import Table
 from srgrad_engine.data.view import seen
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidRequest, Refusal, TooLarge
-from srgrad_engine.losses.loss import Loss, default_loss
+from srgrad_engine.losses.choosing import default_loss
+from srgrad_engine.losses.loss import Loss
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.models.parser import Parser, Setting
 from srgrad_service.settings import Settings

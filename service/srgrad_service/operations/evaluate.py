@@ -31,7 +31,7 @@ def evaluate(context: Context, request: EvaluateOptions, items: ItemColumns) -> 
             or any(item.parameters for item in items.whole.values())
         )
         if request.gradient and named:
-            layouts = layouts_of(request, items, places, found.trees, found.thetas)
+            layouts = layouts_of(request, loss, items, places, found.trees, found.thetas)
             names = names_of(context, layouts, with_scale=False).values
             wanted = [bool(layout.names or layout.spread) for layout in layouts.values]
             columns["names"] = Sparse(

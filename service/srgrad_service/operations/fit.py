@@ -11,6 +11,7 @@ from srgrad_engine.parsing.printing import to_texts
 from srgrad_engine.population import Population
 from srgrad_engine.theta import scale_entries, without_scale
 from srgrad_service.operations.context import A_WAIT, Context, Prepared
+from srgrad_service.operations.derived import uncertainty_of
 from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES, device_column, evaluation_columns
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import layouts_of, names_of
@@ -19,7 +20,7 @@ from srgrad_service.operations.report import report_columns
 from srgrad_service.operations.warnings import residual_pattern, warnings_by_item
 from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import Stop
-from srgrad_service.wire.requests import CONFIDENCE, Batch, FitOptions, Race
+from srgrad_service.wire.requests import Batch, FitOptions, Race
 from srgrad_service.wire.results import Coded, Columns, Sparse
 
 STOPS = get_args(Stop)
@@ -42,7 +43,7 @@ def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
         request.scale,
         request.gradient,
         request.explain,
-        CONFIDENCE if request.report else None,
+        uncertainty_of(context, request) if request.report or request.derived else None,
         context.settings.timeout,
         request.prune,
     )
@@ -52,7 +53,9 @@ def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
 def fit(context: Context, request: FitOptions, items: ItemColumns) -> Prepared:
     def fields(places: Sequence[int], found: api.FitResults) -> Columns:
         trees, thetas = found.population.trees, found.population.thetas
-        columns = fit_columns(context, request, found, layouts_of(request, items, places, trees, thetas))
+        columns = fit_columns(
+            context, request, found, layouts_of(request, loss, items, places, trees, thetas)
+        )
         return columns | device_column(context, trees)
 
     loss = context.loss(request)
@@ -97,5 +100,7 @@ def fit_columns(context: Context, request: FitOptions, found: api.FitResults, la
         pruned, losses = found.pruned
         columns["pruned"] = {"formula": _formulas(context, pruned), "loss": losses, "nodes": pruned.nodes}
     if found.reports:
-        columns["report"] = report_columns(population, found.reports, names)
+        report = report_columns(context, population, found.reports, names)
+        columns |= {"report": report} if request.report else {}
+        columns |= {"derived": report["derived"]} if request.derived else {}
     return columns

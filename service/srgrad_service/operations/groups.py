@@ -32,6 +32,7 @@ _EXTRAS = {
     "validation_rows": "validation_loss",
     "formula": "formula",
     "report": "report",
+    "derived": "derived",
     "prune": "pruned",
 }
 
@@ -65,23 +66,29 @@ def fit_groups(context: Context, request: GroupsRequest, items: ItemColumns) -> 
     places = range(asked.start, count if asked.stop is None else asked.stop)
     if not places or places.stop > count:
         raise InvalidRequest(f"groups: choose some of the {count:,} labels, from 0 to {count:,}")
-    grouping = api.Grouping(category, places, request.thetas, request.standard_errors)
+    grouping = api.Grouping(
+        category, places, request.thetas, request.standard_errors, request.errors == "sandwich"
+    )
     work = api.group_fits(
         items_of(context, request, items, loss), loss, fit_options(context, request), grouping
     )
 
     def written(_: object, found: api.GroupFits) -> Columns:
         labels = context.backends.labels.of(context.dataset, category).ordered[places.start : places.stop]
-        return {name: [field] for name, field in _columns(context, request, found, list(labels)).items()}
+        layout = Layout(
+            found.size, tuple(request.parameters or ()), found.tree.spread, request.scale, loss.nuisance_name
+        )
+        return {
+            name: [field] for name, field in _columns(context, request, found, layout, list(labels)).items()
+        }
 
     prepared = context.prepared(work, written, False, "ask for some of the labels with `groups`")
     return prepared._replace(seconds=max(prepared.seconds, A_WAIT))
 
 
 def _columns(
-    context: Context, request: GroupsRequest, found: api.GroupFits, labels: list[Any]
+    context: Context, request: GroupsRequest, found: api.GroupFits, layout: Layout, labels: list[Any]
 ) -> dict[str, Any]:
-    layout = Layout(found.size, tuple(request.parameters or ()), found.tree.spread, request.scale)
     count, size = len(labels), layout.without_scale.size
     thetas, errors = np.full((2, count, found.size), np.nan)
     losses = np.full(count, np.nan)

@@ -6,6 +6,7 @@ import numpy as np
 
 from srgrad_engine.arrays import Ragged
 from srgrad_engine.compiler.tree import SPREAD, Tree
+from srgrad_engine.losses.loss import Loss
 from srgrad_engine.theta import Layout
 from srgrad_service.operations.context import Context
 from srgrad_service.wire.items import ItemColumns
@@ -19,19 +20,26 @@ def entry_names(context: Context, layout: Layout) -> list[str]:
 
 
 def layouts_of(
-    request: Notation, items: ItemColumns, places: Sequence[int], trees: Sequence[Tree], thetas: Ragged
+    request: Notation,
+    loss: Loss,
+    items: ItemColumns,
+    places: Sequence[int],
+    trees: Sequence[Tree],
+    thetas: Ragged,
 ) -> Coded:
     """The layout of each theta, for the items at these places of the request."""
     names, sizes = tuple(request.parameters or ()), thetas.lengths
     scaled = bool(getattr(request, "scale", None) or getattr(request, "scaled_by", None))
     if not items.whole and not any(map(SPREAD, trees)):
         distinct, codes = np.unique(sizes, return_inverse=True)
-        return Coded(codes, [Layout(size, names, None, scaled) for size in distinct.tolist()])
+        return Coded(
+            codes, [Layout(size, names, None, scaled, loss.nuisance_name) for size in distinct.tolist()]
+        )
     layouts: dict[Layout, int] = {}
     numbers = []
     for place, tree, size in zip(places, trees, sizes.tolist(), strict=True):
         is_scaled = scaled or bool(getattr(items.whole.get(place), "scaled_by", None))
-        layout = Layout(size, items.names(place, request), tree.spread, is_scaled)
+        layout = Layout(size, items.names(place, request), tree.spread, is_scaled, loss.nuisance_name)
         numbers.append(layouts.setdefault(layout, len(layouts)))
     return Coded(np.array(numbers), list(layouts))
 

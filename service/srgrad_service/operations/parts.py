@@ -1,7 +1,7 @@
 """A batch whose items differ in their loss is answered in parts, each under its own.
 
-An item may choose its own target. And a custom loss may name parameters, which each item may put in another
-order.
+An item may choose its own target. And a custom loss or a derived quantity may name parameters, which each
+item may put in another order.
 """
 
 from collections.abc import Callable
@@ -11,8 +11,9 @@ from typing import TypeVar
 from srgrad_engine.errors import Refusal, detached
 from srgrad_engine.parsing.tokens import IDENTIFIER
 from srgrad_service.operations.context import Context, Prepared
+from srgrad_service.operations.derived import uncertainty_of
 from srgrad_service.wire.items import ItemColumns
-from srgrad_service.wire.requests import Batch, CustomLoss, Item, LossOptions
+from srgrad_service.wire.requests import Batch, CustomLoss, FitOptions, Item, LossOptions, ReportOptions
 from srgrad_service.wire.results import Results, failures
 
 Request = TypeVar("Request", bound=LossOptions)
@@ -39,6 +40,8 @@ def by_loss(
             part = request.model_copy(update={"parameters": list(names) or None})
             try:
                 context.loss(part)
+                if isinstance(part, FitOptions | ReportOptions):
+                    uncertainty_of(context, part)
             except Refusal as refusal:
                 refusals |= dict.fromkeys(places, detached(refusal))
             else:
@@ -49,12 +52,20 @@ def by_loss(
     return in_parts
 
 
+def names_read(request: LossOptions) -> set[str]:
+    """The names in a request's custom loss and in its derived quantities."""
+    texts = [*(getattr(request, "derived", None) or {}).values()]
+    texts += [str(request.loss.expression)] if isinstance(request.loss, CustomLoss) else []
+    return {name for text in texts for name in IDENTIFIER.findall(text)}
+
+
 def _kinds(request: LossOptions, items: ItemColumns) -> dict[tuple[str | None, tuple[str, ...]], list[int]]:
-    """The places of the items, by their target and by the names that their loss may read."""
+    """The places of the items, by their target and by the names that their loss and quantities may read."""
     shared, named = tuple(request.parameters or ()), False
-    if isinstance(request.loss, CustomLoss):
-        declared = set(shared).union(*(item.parameters or () for item in items.whole.values()))
-        named = not declared.isdisjoint(IDENTIFIER.findall(str(request.loss.expression)))
+    if read := names_read(request):
+        named = not read.isdisjoint(
+            set(shared).union(*(item.parameters or () for item in items.whole.values()))
+        )
     own = {
         at: item.target
         for at, item in items.whole.items()

@@ -61,8 +61,12 @@ def predict(context: Context, request: PredictOptions, columns: ItemColumns) -> 
         warnings = {
             item: listed for item, bands in enumerate(found.bands) if (listed := _warnings(bands, loss))
         }
-        confidence, prediction, _ = zip(*found.bands, strict=True)
-        return written(places, found.predicted) | {
+        confidence, prediction, _, means = zip(*found.bands, strict=True)
+        fields = written(places, found.predicted)
+        if means[0] is not None:
+            values = Ragged(np.concatenate(means), found.predicted.predictions.offsets)
+            fields["means"] = ByTarget(_by_row(values, outputs), outputs) if outputs > 1 else values
+        return fields | {
             "confidence_band": band(confidence, heights),
             "prediction_band": band(prediction, heights),
             "warnings": Sparse(warnings),
@@ -103,9 +107,9 @@ def _warnings(bands: Bands, loss: Loss | None) -> list[FitWarning]:
         detail = "the fit does not determine the band on some rows; its report says why"
         warnings.append(FitWarning(code="undetermined", detail=detail))
     elif loss and np.isnan(bands.prediction).any():
-        field = "sigma" if loss.formula.likelihood else "weights"
+        field = "sigma" if loss.formula.likelihood and not loss.formula.totals else "weights"
         detail = f"the rows differ in noise; give each new row's in `{field}`"
-        if loss.formula.likelihood and not loss.residual:
+        if loss.formula.likelihood and loss.name != "gaussian" and loss.formula.dispersion is None:
             detail = "this loss does not say how far a new row would scatter"
         warnings.append(FitWarning(code="undetermined", detail=f"there is no prediction band: {detail}"))
     return warnings

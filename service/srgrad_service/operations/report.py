@@ -7,8 +7,9 @@ import numpy as np
 from srgrad_engine import api
 from srgrad_engine.population import Population
 from srgrad_engine.uncertainty.covariance import NO_RANK
-from srgrad_engine.uncertainty.report import Reports, Uncertainty
+from srgrad_engine.uncertainty.report import Reports
 from srgrad_service.operations.context import Context, Prepared
+from srgrad_service.operations.derived import derived_by_item, uncertainty_of
 from srgrad_service.operations.evaluate import FEWER_ITEMS, STATUSES
 from srgrad_service.operations.items import items_of
 from srgrad_service.operations.names import layouts_of, names_of
@@ -22,27 +23,23 @@ from srgrad_service.wire.results import Coded, Columns, Matrices, Sparse
 @by_loss
 def report(context: Context, request: ReportOptions, items: ItemColumns) -> Prepared:
     loss, batched = context.loss(request), isinstance(request, Batch)
-    asked = Uncertainty(
-        request.confidence,
-        request.errors == "sandwich",
-        request.interval_method,
-        request.resamples,
-        request.seed,
-    )
+    asked = uncertainty_of(context, request)
     work = api.reports(items_of(context, request, items, loss), loss, asked)
 
     def fields(places: Sequence[int], found: api.Reported) -> Columns:
-        layouts = layouts_of(request, items, places, found.population.trees, found.population.thetas)
-        return report_columns(found.population, found.reports, names_of(context, layouts))
+        layouts = layouts_of(request, loss, items, places, found.population.trees, found.population.thetas)
+        return report_columns(context, found.population, found.reports, names_of(context, layouts))
 
     return context.prepared(work, fields, batched, FEWER_ITEMS if batched else "use fewer parameters")
 
 
-def report_columns(population: Population, found: Reports, names: Coded) -> Columns:
+def report_columns(context: Context, population: Population, found: Reports, names: Coded) -> Columns:
     sizes, (dof, chi_square, p_value) = population.thetas.lengths, found.goodness
     listed, warnings = sizes * (found.covariance.lengths > 0), warnings_by_item(found.warnings, names)
+    derived, further = derived_by_item(context, found) if found.derived else ([], {})
     for item, warning in lack_of_fit(found.goodness).items():
-        warnings[item] = [*warnings.get(item, ()), warning]
+        further.setdefault(item, []).append(warning)
+    warnings |= {item: [*warnings.get(item, ()), *listed] for item, listed in further.items()}
     columns: Columns = {
         "status": Coded(found.finite, STATUSES),
         "metrics": found.metrics._asdict(),
@@ -64,4 +61,4 @@ def report_columns(population: Population, found: Reports, names: Coded) -> Colu
     }
     if chi_square is not None and p_value is not None:
         columns |= {"chi_square": chi_square, "p_value": p_value}
-    return columns
+    return columns | ({"derived": derived} if derived else {})

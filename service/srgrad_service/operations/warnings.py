@@ -67,14 +67,15 @@ def warnings_by_item(warnings: Ragged, names: Coded) -> dict[int, list[FitWarnin
         names.codes.tolist(),
     )
     # A population repeats a few patterns of warnings.
-    write = cache(lambda pattern, naming: _written(pattern, names.values[naming]))
+    write = cache(lambda pattern, naming: in_words(pattern, names.values[naming]))
     return {
         item: write(codes[offsets[item] : offsets[item + 1]], namings[item])
         for item in np.flatnonzero(np.bincount(warnings.owners, warnings.values != 0)).tolist()
     }
 
 
-def _written(codes: bytes, names: Sequence[str]) -> list[FitWarning]:
+def in_words(codes: bytes, names: Sequence[str]) -> list[FitWarning]:
+    """The warnings about some named values, each of which has a code or 0."""
     warnings = []
     for kind in sorted(set(codes) - {0}):
         named = [name for name, found in zip(names, codes, strict=True) if found == kind]

@@ -48,7 +48,9 @@ class _Mapping(NamedTuple):
 
 def content_id(schema: Schema, rows: int, path: Path | str) -> str:
     roles = schema.features, schema.target, schema.weights, schema.sigma, schema.others
-    opening = orjson.dumps([*roles, rows, *schema.categories, *schema.further])
+    opening = orjson.dumps(
+        [*roles, rows, *schema.categories, *schema.further, *[True] * bool(schema.censoring)]
+    )
     with open(path, "rb") as file:  # noqa: PTH123
         return hashlib.file_digest(file, lambda: hashlib.sha256(opening)).hexdigest()[:32]
 

@@ -38,7 +38,7 @@ class DatasetRecord(Record):
     """A dataset as it is stored. One with `shards` has no column file of its own.
 
     Format 2 added categories. From format 3 on, a shard that has the join's columns leaves them out.
-    Format 4 is for several targets alone. It has `gaps` if some of their cells were not observed.
+    Format 4 is for several targets, none, or a censored one. It has `gaps` if some cells were not observed.
     """
 
     format: Literal[1, 2, 3, 4] = 3  # type: ignore[assignment]
@@ -52,7 +52,11 @@ class DatasetRecord(Record):
     @classmethod
     def new(cls, columns: Schema, **fields: Any) -> Self:
         """A record in the oldest format that can hold it."""
-        return cls(format=4 if columns.further else 3, columns=columns, **fields)
+        return cls(
+            format=4 if columns.further or columns.censoring or not columns.target else 3,
+            columns=columns,
+            **fields,
+        )
 
     @model_validator(mode="before")
     @classmethod
@@ -64,7 +68,9 @@ class DatasetRecord(Record):
         return fields | shared | {"shards": shards}
 
     def encode(self) -> bytes:
-        unused: dict[str, Any] = {} if self.format == 4 else {"gaps": True, "columns": {"further"}}
+        unused: dict[str, Any] = (
+            {} if self.format == 4 else {"gaps": True, "columns": {"further", "censoring"}}
+        )
         shards = {
             at: unused | ({"columns": True} if shard.columns == self.columns else {})
             for at, shard in enumerate(self.shards)

@@ -80,6 +80,15 @@ class DatasetWarning(Described):
     """The cause, in words."""
 
 
+class Skipped(Described):
+    """The lines of text around a file's table, which were left out. Each list has the first 200."""
+
+    above: list[str]
+    """Above the header."""
+    below: list[str]
+    """Below the last row."""
+
+
 class DatasetReply(Described):
     """A registered dataset."""
 
@@ -90,15 +99,17 @@ class DatasetReply(Described):
     features: list[str]
     """The columns that a model may use, in order."""
     target: str
-    """The column to predict, or the first of several."""
+    """The column to predict, the first of several, or "" if there is none."""
     targets: NotRequired[list[str]]
-    """The columns to predict, if there are several."""
+    """The columns to predict, unless there is just one."""
     sigmas: NotRequired[dict[str, str]]
     """Of several targets, the column of standard deviations of each that has one."""
     weights: NotRequired[str]
     """The column of weights."""
     sigma: NotRequired[str]
     """The column of the target's standard deviations."""
+    censored: NotRequired[bool]
+    """Whether targets may be limits."""
     categories: NotRequired[dict[str, int]]
     """How many labels each category has."""
     shards: NotRequired[list[str]]
@@ -106,7 +117,11 @@ class DatasetReply(Described):
     dropped: NotRequired[int]
     """How many rows were left out for a missing cell."""
     ignored: NotRequired[list[str]]
-    """Columns that were taken for a saved index, and left out."""
+    """Columns that were left out unasked: a saved index, or one of words."""
+    skipped: NotRequired[Skipped]
+    """Lines that were left out."""
+    units: NotRequired[dict[str, str]]
+    """For each column of dates, durations or percentages, what its numbers count."""
     warnings: NotRequired[list[DatasetWarning]]
     """What was assumed in reading the data."""
 
@@ -202,6 +217,17 @@ class FitWarning(Described):
     """The cause, in words."""
 
 
+class Derived(Described):
+    """A function of the parameters."""
+
+    value: Number
+    """At theta."""
+    standard_error: Number
+    """By the delta method. Where it is null, a report's `warnings` say why."""
+    interval: list[Number]
+    """[low, high] by the `interval_method`, with null for an end that was not found."""
+
+
 class ReportReply(Described):
     """How well a model describes its rows, and how well they determine its theta."""
 
@@ -212,7 +238,7 @@ class ReportReply(Described):
     loss_name: str
     """The loss that was used: its name, or `custom`."""
     metrics: Metrics
-    """Under `bernoulli` and `poisson`, these are of the probability or the mean."""
+    """Under a loss with a link, these are of the probability or the mean."""
     log_likelihood: Number
     """Null for a loss that is neither least squares nor a likelihood, as the next three are."""
     aic: Number
@@ -241,6 +267,8 @@ class ReportReply(Described):
     """Of the entries of theta; empty if there are more than 1,000."""
     intervals: list[list[Number]]
     """[low, high] for each entry of theta, with null for an end that was not found."""
+    derived: NotRequired[dict[str, Derived]]
+    """With `derived`, by name. One that reads a parameter for each label is there for each, as `half[A1]`."""
     warnings: NotRequired[list[FitWarning]]
     """Why a figure is null, or should not be trusted."""
 
@@ -277,6 +305,8 @@ class FitReply(EvaluateReply):
     """With `formula`, the expression with the fitted values in it."""
     report: NotRequired[ReportReply]
     """With `report`, the reply of /report at the fitted theta."""
+    derived: NotRequired[dict[str, Derived]]
+    """With `derived`, as in a report."""
     pruned: NotRequired[Pruned]
     """With `prune`, the simplest formula that describes the data as well."""
 
@@ -334,6 +364,8 @@ class GroupsReply(Described):
     """With `formula`, each group's expression with its fitted values."""
     report: NotRequired[list[ReportReply | None]]
     """With `report`, each group's."""
+    derived: NotRequired[list[dict[str, Derived] | None]]
+    """With `derived`, each group's."""
     pruned: NotRequired[list[Pruned | None]]
     """With `prune`, each group's simplest formula."""
     device: NotRequired[Device]
@@ -387,6 +419,8 @@ class PredictReply(Described):
     """For each row, with null where it is not finite."""
     outputs: NotRequired[int]
     """The number of targets, if there are several. Each row of the other fields is then a list of so many."""
+    means: NotRequired[list[Number] | list[list[Number]]]
+    """With `bands` under a loss with a link: the mean or probability on each row, which the bands are for."""
     confidence_band: NotRequired[list[list[Number]] | list[list[list[Number]]]]
     """With `bands`, [low, high] of the curve on each row."""
     prediction_band: NotRequired[list[list[Number]] | list[list[list[Number]]]]
@@ -399,6 +433,8 @@ class PredictReply(Described):
     """With `targets`, the weight of each row, if the dataset has weights."""
     sigma: NotRequired[list[Number] | list[list[Number]]]
     """With `targets`, the standard deviation of each target, if the dataset has a sigma."""
+    censored: NotRequired[list[float]]
+    """With `targets`, if they may be limits: -1 where the true value lies below, 1 above, and otherwise 0."""
     cause: NotRequired[Cause]
     """With `explain`, why the result is not finite."""
 

@@ -13,6 +13,8 @@ from pydantic import (
     model_validator,
 )
 
+from srgrad_engine.losses.links import LINKS
+
 Entry = TypeVar("Entry")
 
 # One error is enough: a long list of bad entries must not become a long list of errors.
@@ -65,7 +67,7 @@ class Roles(Body):
         Annotated[Annotated[str, Tag("[name]")] | Annotated[Many[str], Tag("[list]")], Discriminator(_count)]
         | None
     ) = None
-    """One column or several. By default the last that has no other role, unless the names say otherwise."""
+    """One column, several or none. By default the last without a role, unless the names say otherwise."""
     weights: str | None = None
     """A column of weights, none negative."""
     sigma: (
@@ -81,6 +83,14 @@ class Roles(Body):
     """Columns of labels, text or integers. They are not features."""
     missing: Literal["error", "drop"] = "error"
     """`drop` leaves out each row that has a missing cell."""
+    missing_marks: Annotated[Many[str], Field(max_length=100)] | None = None
+    """Further texts or numbers that stand for a missing cell, such as -999."""
+    censored: bool = False
+    """Read a target's `<0.3` and `>100` as limits, beyond which its true value lies."""
+    melt: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """Stack the columns without a role into one target. Their names become the labels of this category."""
+    date_format: Annotated[str, Field(max_length=100)] | None = None
+    """Of dates and times that could be read in two ways, as for strptime: `%d/%m/%Y`."""
 
 
 class FileOptions(Roles):
@@ -89,7 +99,7 @@ class FileOptions(Roles):
     model_config = ConfigDict(strict=False)
 
     target: Many[str] | None = None
-    """One column or several. By default the last that has no other role, unless the names say otherwise."""
+    """One column, several, or "" for none. By default the last, unless the names say otherwise."""
     sigma: Many[str] | None = None  # type: ignore[assignment]
     """Each target's standard deviations. By default a column whose name says so, such as `yerr`."""
     separator: str | None = None
@@ -104,6 +114,10 @@ class FileOptions(Roles):
     """The name of a workbook's sheet. By default the first that has cells."""
     header: bool | None = None
     """Whether the first row holds names; needed only where it could be either."""
+    skip: Count = 0
+    """Lines to leave out at the top, where the table cannot be told from what is above it."""
+    skip_end: Count = 0
+    """Lines to leave out at the bottom."""
 
     @model_validator(mode="after")
     def _two_marks(self) -> Self:
@@ -179,13 +193,16 @@ LossName: TypeAlias = Literal[
     "gaussian",
     "bernoulli",
     "poisson",
+    "negative_binomial",
+    "density",
     "roxy",
 ]
 _OWNERS = {
     "delta": ("huber", "cauchy", "soft_l1"),
     "tau": ("pinball",),
     "floor": ("log10",),
-    "x_sigma": ("roxy",),
+    "x_sigma": ("gaussian", "roxy"),
+    "link": tuple(LINKS),
 }
 
 
@@ -201,13 +218,17 @@ class NamedLoss(Body):
     floor: Annotated[float, Field(ge=1e-300, le=1e300)] | None = None
     """The size below which `log10` counts values as about equal; by default 1e-10 of the least target."""
     x_sigma: str | None = None
-    """For `roxy`, the column of the feature's standard deviations."""
+    """For `gaussian` and `roxy`, the column of the feature's standard deviations."""
+    link: Literal["logit", "probit", "cloglog", "log", "identity"] | None = None
+    """What the model is of the mean: by default `logit` for `bernoulli`, and `log` for counts."""
 
     @model_validator(mode="after")
     def _own_options(self) -> Self:
         for option, owners in _OWNERS.items():
             if getattr(self, option) is not None and self.name not in owners:
                 raise ValueError(f"{option} is an option of {', '.join(owners)}, not of {self.name}")
+        if self.link and self.link not in LINKS[self.name]:
+            raise ValueError(f"the links of {self.name} are {', '.join(LINKS[self.name])}")
         return self
 
 
@@ -378,7 +399,7 @@ class LossOptions(Options):
     """The options of any question about a loss."""
 
     loss: LossChoice | None = None
-    """A name, one with options, or a row's term. `mse`, or `gaussian` with a sigma or several targets."""
+    """A name, one with options, or a row's term. `mse`; `gaussian` with sigma, limits or several targets."""
 
 
 class EvaluateOptions(LossOptions, Priors):
@@ -402,7 +423,22 @@ class EvaluateOptions(LossOptions, Priors):
         return self
 
 
-class FitOptions(EvaluateOptions, Limits):
+class Intervals(Body):
+    """How errors and intervals are found, and of what."""
+
+    confidence: Confidence = CONFIDENCE
+    """The level of the intervals."""
+    errors: Literal["auto", "sandwich"] = "auto"
+    """`auto` is `sandwich` for a smooth loss that is neither least squares nor a likelihood."""
+    interval_method: IntervalMethod = "wald"
+    """From the standard errors, from the likelihood's profile, or from refits to resampled rows."""
+    resamples: Annotated[int, Field(ge=2, le=1_000_000)] = 1000
+    """For the bootstrap."""
+    derived: Annotated[dict[Annotated[str, Field(max_length=200)], str], Field(max_length=100)] | None = None
+    """Formulas of the parameters, by name. Each gets a value, a standard error and an interval."""
+
+
+class FitOptions(EvaluateOptions, Limits, Intervals):
     """The options of a fit."""
 
     gradient: bool = False
@@ -418,7 +454,7 @@ class FitOptions(EvaluateOptions, Limits):
     restarts: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
     """Further starts, drawn from `seed`: by default 0, or 4 in a local search from a chosen start."""
     seed: Count = 0
-    """Of the restarts, the search and Adam's minibatches."""
+    """Of the restarts, the search, Adam's minibatches and the bootstrap."""
     validation_rows: RowChoice | None = None
     """Without `rows`, the fit uses all the others."""
     formula: bool = False
@@ -431,6 +467,14 @@ class FitOptions(EvaluateOptions, Limits):
     """For Adam."""
     learning_rate: Annotated[FiniteFloat, Field(gt=0)] = 0.1
     """For Adam."""
+
+    @model_validator(mode="after")
+    def _with_a_report(self) -> Self:
+        unused = {"confidence", "errors", "interval_method", "resamples"} & self.model_fields_set
+        unused -= {"errors"} if getattr(self, "standard_errors", False) else set()
+        if unused and not (self.report or self.derived):
+            raise ValueError(f"`{min(unused)}` needs `report` or `derived`")
+        return self
 
 
 class Race(Body):
@@ -461,17 +505,9 @@ class PredictOptions(LossOptions, OfAFit):
     """Give the cause of a result that is not finite."""
 
 
-class ReportOptions(LossOptions, OfAFit):
+class ReportOptions(LossOptions, OfAFit, Intervals):
     """The options of a report."""
 
-    confidence: Confidence = CONFIDENCE
-    """The level of the intervals or bands."""
-    errors: Literal["auto", "sandwich"] = "auto"
-    """`auto` is `sandwich` for a smooth loss that is neither least squares nor a likelihood."""
-    interval_method: IntervalMethod = "wald"
-    """From the standard errors, from the likelihood's profile, or from refits to resampled rows."""
-    resamples: Annotated[int, Field(ge=2, le=1_000_000)] = 1000
-    """For the bootstrap."""
     seed: Count = 0
     """Of the bootstrap's resamples."""
 

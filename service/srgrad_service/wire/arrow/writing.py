@@ -29,6 +29,8 @@ def _type_of(annotation: Any) -> Any:
         return _SCALARS.get(annotation, pa.string())
     if origin in (list, Sequence):
         return pa.list_(_type_of(arguments[0]))
+    if origin is dict:
+        return pa.map_(pa.string(), _type_of(arguments[1]))
     if origin not in (Union, UnionType):
         return pa.struct({name: _type_of(kind) for name, kind in get_type_hints(annotation).items()})
     kinds = list(map(_type_of, arguments))
