@@ -6,6 +6,7 @@ python -m benchmarks.coverage
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from benchmarks.measuring import show
 from srgrad import Client
@@ -52,7 +53,8 @@ def coverage(client: Client, noise: str, rows: int, trials: int = TRIALS) -> lis
     fits = data.fit_batch([model] * trials, [truth] * trials, per_item=own, loss=loss, report=True)
     new = {noise: [0.1 if noise == "sigma" else 100]} if loss is None else {}
     bands = data.predict_batch(fits, X=[[2.0]], bands=True, **new)
-    [mean] = data.predict(model, truth, [[2.0]])
+    [value] = data.predict(model, truth, [[2.0]])
+    mean = {"poisson": np.exp, "bernoulli": expit}.get(loss, float)(value)
     data.delete()
 
     def share(ends: list[Any], value: Any) -> float:

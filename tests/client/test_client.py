@@ -76,7 +76,8 @@ def test_the_public_surface():
         return {name for name in dir(kind) if not name.startswith("_")}
 
     assert " ".join(srgrad.__all__) == (
-        "AsyncClient AsyncDataset AsyncJob Client Dataset DeadlineExceeded Evaluation Fit GroupFits"
+        "AsyncClient AsyncDataset AsyncJob Client Comparison Dataset DeadlineExceeded Derived"
+        " Evaluation Fit GroupFits"
         " InvalidDataset InvalidExpression InvalidRequest InvalidTheta Job NotFound Objective"
         " Population Prediction Progress Pruned Report Simplified SrgradError TooLarge Tree"
         " Unauthorized Unavailable"
@@ -116,7 +117,7 @@ def test_every_kind_of_data_is_the_same_dataset(either, tmp_path):
     ("arguments", "message"),
     [
         ((X, Y[:3]), "40 rows and y has 3"),
-        ((pd.DataFrame({"a": [1, "b"], "y": [1, 2]}),), "column a"),
+        ((pd.DataFrame({"a": [1, "b"], "y": [1, 2]}),), "column 'a'"),
         ((np.ma.masked_equal([1.0, 2], 2), [1, 2]), "row 1, column 'x0'"),
         ((np.ones((2, 2, 2)),), "shape"),
     ],

@@ -10,7 +10,7 @@ import sympy
 from srgrad_engine.operators.table import ARITIES, CODES
 from tests.oracle import OPERATORS
 
-POINTS = -2.5, -0.7, 0.0, 0.0005, 0.5, 1.5, 2.0
+POINTS = -2.5, -0.7, -0.2, 0.0, 0.0005, 0.5, 1.5, 2.0
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,8 @@ def test_each_operator_keeps_its_meaning(data, name):
     for point in itertools.product(POINTS if len(features) < 3 else (-0.7, 0.0, 2.0), repeat=len(features)):
         with mp.workdps(40):
             expected = OPERATORS[name](*map(mp.mpf, point))
-        if mp.isfinite(expected) and not (name in ("atan2", "mod", "rem") and point[1] == 0):
+        no_width = name == "voigt_profile" and point[1] <= 0
+        if mp.isfinite(expected) and not no_width and not (name in ("atan2", "mod", "rem") and point[1] == 0):
             exact = dict(zip(features, map(sympy.Rational, point), strict=True))
             assert float(expression.subs(exact)) == pytest.approx(float(expected), rel=1e-12), point
             checked += 1

@@ -56,8 +56,9 @@ def test_every_operator(around):
     models = []
     for code, operator in BY_CODE.items():
         if operator.public:
-            shift = int(operator.name == "acosh")
-            operands = ", ".join(f"sin(t{at}*x{at}) + {shift}" for at in range(ARITIES[code]))
+            shift = {"acosh": 1, "lambertw_lower": -0.36}.get(operator.name, 0)
+            size = 0.3 if shift < 0 else 1
+            operands = ", ".join(f"{size}*sin(t{at}*x{at}) + {shift}" for at in range(ARITIES[code]))
             models.append(model_of(table, around.format(f"{operator.name}({operands})"), [1.0, 0.9, 0.8]))
     check(table, models, "mse")
 

@@ -129,16 +129,15 @@ def test_every_operator_fuses_to_the_same_bits(monkeypatch):
     table, runtime = table_of(np.random.default_rng(0).uniform(0.1, 0.9, (1003, 4))), Runtime()
     for code, operator in BY_CODE.items():
         if operator.public:
-            operands = ", ".join(
-                f"t{at}*x{at} + {int(operator.name == 'acosh')}" for at in range(ARITIES[code])
-            )
+            moved = {"acosh": "+ 1", "lambertw_lower": "/(-3)"}.get(operator.name, "")
+            operands = ", ".join(f"t{at}*x{at} {moved}" for at in range(ARITIES[code]))
             model = model_of(table, f"{operator.name}({operands})", [1.0, 0.9, 0.8])
             interpreted, hits = bits(runtime, table, [model]), runtime.fusion.loops.hits
             runtime.fusion.settle()
             assert None not in interpreted[0]
-            assert (bits(runtime, table, [model]), runtime.fusion.loops.hits) == (interpreted, hits + 1), (
-                operator.name
-            )
+            assert bits(runtime, table, [model]) == interpreted, operator.name
+            # A loop that spends its time in SciPy would gain nothing.
+            assert runtime.fusion.loops.hits == hits + 1 or operator.in_c is None, operator.name
 
 
 def test_an_evicted_loop_is_freed(table, models, monkeypatch):

@@ -1,5 +1,7 @@
 """One table, asked through the engine's entry on a device or, without one, on the CPU."""
 
+from functools import partial
+
 import numpy as np
 
 from srgrad_engine import api
@@ -28,7 +30,7 @@ class Engine:
 
     def evaluate(self, models, loss="mse", float32=False, own=None, **options):
         """For each model, its gradient and then its loss."""
-        loss = named_loss(self.table.schema, loss, **options)
+        loss = named_loss(self.table.schema, loss, partial(api.summary, self.backend), **options)
         work = api.evaluations(self._items(models, own), loss, True, False, float32=float32)
         return [one for _, found in work.run(self.backend) for one in found.evaluations.numbers.lists()]
 

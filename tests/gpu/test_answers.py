@@ -17,7 +17,7 @@ from srgrad_engine.data.schema import Schema
 from srgrad_engine.data.table import Table
 from srgrad_engine.losses.loss import MODEL
 from srgrad_engine.losses.table import LOSSES
-from srgrad_engine.operators.table import ARITIES, BY_CODE
+from srgrad_engine.operators.table import ARITIES, BY_CODE, PRIMITIVES
 from srgrad_engine.optimizers import protocol
 from srgrad_engine.population import Population
 from tests.engine.direct import model_of, predictions
@@ -25,6 +25,9 @@ from tests.gpu.engine import Engine
 from tests.nist import digits
 
 ARITY = {operator.name: ARITIES[code] for code, operator in BY_CODE.items() if operator.public}
+NOT_IN_C = {"voigt_profile", "lambertw", "lambertw_lower"} | {
+    operator.name for operator in PRIMITIVES.values() if operator.in_c is None
+}
 NIST = Path(__file__).parents[3] / "shared/reference/nist"
 
 
@@ -59,7 +62,7 @@ def test_operators_match_mpmath(gpu, oracle, name):
                 assert math.isnan(found[-1])
             else:
                 assert found == pytest.approx(right, rel=1e-3 if float32 else 1e-11, abs=1e-5 * float32)
-    assert not engine.declined
+    assert bool(engine.declined) == (name in NOT_IN_C)
 
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -3.0, 1e-310, 710.0, -1.7e308, math.inf, -math.inf, math.nan]
@@ -99,7 +102,19 @@ def test_slopes_at_the_edges(gpu, expression, theta, gradient):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", ["negative_binomial", "density"])
+def test_likelihoods_match_mpmath(gpu, oracle, name, weighted):
+    theta = [1.3, 0.4] if name == "negative_binomial" else [1.3]
+    value, gradient = oracle.value_and_gradient(
+        lambda at: (1 + weighted) * oracle.LIKELIHOODS[name](oracle.mp.mpf(7), 2 * at[0], at[-1]), theta
+    )
+    table = Table.of(Schema(("x0",), "y", *["w"] * weighted), [[2.0], [7.0], *[[2.0]] * weighted])
+    [found] = Engine(gpu, table).evaluate([("t0*x0", theta)], name)
+    assert found == pytest.approx([*gradient, value], rel=1e-11)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("name", [name for name in LOSSES if name not in ("negative_binomial", "density")])
 def test_losses_match_mpmath(gpu, oracle, name, weighted):
     rng = np.random.default_rng(2)
     x, y = rng.uniform(-3, 3, (2, 70))
@@ -127,6 +142,8 @@ def test_losses_match_mpmath(gpu, oracle, name, weighted):
         if name in ("huber", "cauchy", "soft_l1")
         else {"tau": 0.3}
         if name == "pinball"
+        else {"floor": 1e-5}
+        if name == "log10"
         else {}
     )
     value, gradient = oracle.value_and_gradient(loss, [1.5, 0.7, -0.2])

@@ -46,10 +46,12 @@ def whole(client):
 def test_every_loss(whole, sharded):
     assert (sharded.rows, len(sharded.shards)) == (9000, 4)
     for loss in LOSSES:
-        ours, theirs = (data.evaluate(MODEL, THETA, loss=loss) for data in (sharded, whole))
+        model = f"exp({MODEL})" if loss == "density" else MODEL
+        theta = [*THETA, 0.4] if loss == "negative_binomial" else THETA
+        ours, theirs = (data.evaluate(model, theta, loss=loss) for data in (sharded, whole))
         assert (ours.loss, *ours.gradient) == pytest.approx((theirs.loss, *theirs.gradient), rel=1e-11)
         ours, theirs = (
-            data.derivatives(MODEL, THETA, loss=loss, hessian=True)["hessian"] for data in (sharded, whole)
+            data.derivatives(model, theta, loss=loss, hessian=True)["hessian"] for data in (sharded, whole)
         )
         assert ours == pytest.approx(theirs, rel=1e-10)
 
