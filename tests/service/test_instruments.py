@@ -228,3 +228,11 @@ def test_limits_are_part_of_a_dataset_and_of_its_shards(local, tmp_path):
     assert local.register(frame, censored=True).id == whole.id
     with pytest.raises(InvalidDataset, match="one target"):
         local.register(frame, censored=True, target=["x", "y"])
+
+
+@pytest.mark.parametrize("dashes", ["-,-", ",-", "---,---"])
+def test_dashes_under_the_header_are_no_missing_row(server, dashes):
+    assert (
+        send(server, f"x,y\n{dashes}\n1,2\n3,4\n").json().get("id")
+        == send(server, "x,y\n1,2\n3,4\n").json()["id"]
+    )

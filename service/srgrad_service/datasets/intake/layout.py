@@ -79,7 +79,8 @@ def _first_row(rows: Sequence[Row], form: Form, named: bool) -> int:
         fits = len(row.cells) == len(form.kinds) and not form.misfits(row) and form.filled(row, marks=True)
         # A title or a key begins with a word, and a row of data is not both short and set apart.
         signs = worded + apart + (row.extent < form.extent)
-        if not fits and (not row.values or signs > 1):
+        ruled = not "".join(row.cells).strip("-")
+        if ruled or (not fits and (not row.values or signs > 1)):
             break
         start -= 1
     return start
