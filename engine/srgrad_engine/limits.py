@@ -111,9 +111,15 @@ def box_of(
     A guessed start goes to its prior's mean, and inside its bounds.
     """
     box: Box = []
+    last: tuple[object, object] | None = None
     for index, (bound, prior) in enumerate(
         zip(entries.each(bounds, "bounds"), entries.each(priors, "priors"), strict=True)
     ):
+        # The entries of one parameter's labels share their limits, and the memory for them.
+        if last and last[0] is bound and last[1] is prior:
+            box.append(box[-1])
+            continue
+        last = bound, prior
         low, high = bound or (None, None)
         low = -math.inf if low is None else low
         high = math.inf if high is None else high

@@ -7,6 +7,7 @@ a·f + b.
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,13 @@ class Layout(NamedTuple):
     def written(self) -> int:
         """The number of parameters as they are written: without a and b, and whatever their labels."""
         return self.without_scale.size - (self.spread.extra if self.spread else 0)
+
+    def characters(self, labels_of: Callable[[int], Sequence[object]]) -> int:
+        """The length of the given names and the labels in all the `entry_names`, without making those."""
+        categories, counts = self.spread or ((), ())
+        copies = zip(self.names, chain(counts, repeat(1)), strict=False)
+        labels = {at: sum(map(len, map(str, labels_of(at)))) for at in set(categories) - {SHARED}}
+        return sum(len(name) * count for name, count in copies) + sum(labels.get(at, 0) for at in categories)
 
     def entry_names(self, labels_of: Callable[[int], Sequence[object]]) -> list[str]:
         """Name every entry, given each category's labels. The list may be shared, and must not be changed."""

@@ -2,7 +2,9 @@
 
 import math
 import struct
+from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
@@ -12,6 +14,7 @@ from srgrad_engine.compiler.systems import is_system
 from srgrad_engine.compiler.tree import DERIVATIVE_COST, MOST_COST_WITH_DERIVATIVES, PARAMETERS, Tree
 from srgrad_engine.data.choices import RowChoice, RowRequest, choose, for_targets, rows_left
 from srgrad_engine.data.spread import DENSE_ENTRIES, Spread
+from srgrad_engine.deadline import Deadline
 from srgrad_engine.derived import require_derivable
 from srgrad_engine.errors import InvalidRequest, InvalidTheta, Refusal, TooLarge
 from srgrad_engine.limits import OPEN, Box, Entries, ForEach, Prior, box_of
@@ -60,6 +63,19 @@ class Items(NamedTuple):
     outputs: int = 1
     integration: Integration = Integration()
     derived: Mapping[str, Tree] = {}
+    deadline: Deadline | None = None
+
+    def labelled_entries(self, past: float) -> int:
+        """How many entries the thetas with labels have in all, or 0 if that cannot be `past` so many."""
+        trees = [tree for tree in self.trees if type(tree) is Tree] if self.label_counts else []
+        if sum(tree.parameters for tree in trees) * max(self.label_counts, default=0) <= past:
+            return 0
+        total = 0
+        for tree, copies in Counter(trees).items():
+            with suppress(Refusal):
+                spread = tree.spread_over(self.label_counts).spread
+                total += copies * sum(spread.counts) if spread else 0
+        return total
 
 
 class Split(NamedTuple):
@@ -111,6 +127,8 @@ def validate(
         raise InvalidRequest(f"scale needs a least-squares loss, which {loss.name} is not")
     if scale and items.outputs > 1:
         raise InvalidRequest("scale is for one target; choose it with `target`")
+    if items.labelled_entries(_MOST_ENTRIES) > _MOST_ENTRIES:
+        raise TooLarge(f"thetas with labels may have {_MOST_ENTRIES:,} entries in all; send fewer items")
     batch = Batch(_split(items.shared, items))
     if places := [at for at, tree in enumerate(items.trees) if type(tree) is Tree and is_system(tree)]:
         trees, batch.systems, batch.integration = list(items.trees), len(places), items.integration
@@ -122,7 +140,7 @@ def validate(
     least, trailing = (loss.parameters, loss.head.trailing) if loss else (0, 0)
     # One derivative of any model is within reach.
     growth = loss.head.growth if loss and loss.head.growth > 1 + DERIVATIVE_COST else 0
-    unusual, entries = shared.limited or shared.scaled_by or items.label_counts or growth or items.derived, 0
+    unusual = shared.limited or shared.scaled_by or items.label_counts or growth or items.derived
     if not (unusual or own or least or trailing or scale) and (complete := _complete(items)):
         batch.places, batch.thetas = list(range(len(items.trees))), complete
         batch.trees = list(cast("Sequence[Tree]", items.trees))
@@ -138,6 +156,8 @@ def validate(
             tree = _without_the_nuisance(tree, own.get(place, shared).parameters or shared.parameters, loss)
         needed = max(tree.parameters, least) + trailing
         if theta is None or len(theta) != needed or unusual or place in own or None in theta:
+            if items.deadline and items.label_counts:
+                items.deadline.check()
             try:
                 if growth * tree.cost > MOST_COST_WITH_DERIVATIVES:
                     raise TooLarge("this model is too large for so many derivatives as the loss takes of it")
@@ -149,11 +169,7 @@ def validate(
             except Refusal as refusal:
                 batch.refusals[place] = refusal.with_traceback(None)
                 continue
-            batch.cells, entries = batch.cells + cells, entries + len(theta) * bool(cells)
-            if entries > _MOST_ENTRIES:
-                raise TooLarge(
-                    f"thetas with labels may have {_MOST_ENTRIES:,} entries in all; send fewer items"
-                )
+            batch.cells += cells
         if pair := (1.0, 0.0) if scale else (place in own and own[place].scaled_by) or shared.scaled_by:
             assert theta is not None
             tree, theta = tree.scaled(len(theta)), [*theta, *pair]

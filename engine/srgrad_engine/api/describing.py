@@ -141,7 +141,7 @@ def reports(items: Items, loss: Loss, asked: Uncertainty) -> Work[Reported]:
 
     asked.require_possible(loss)
     batch = validate(items._replace(derived=asked.derived), loss, matrices=True)
-    return work_of(batch, loss, *report_size(batch, asked), answer, matrices=True)
+    return work_of(batch, loss, *report_size(batch, asked), answer, True, asked)
 
 
 def derivatives(items: Items, loss: Loss, asked: Mapping[str, Any]) -> Work[dict[str, Floats]]:

@@ -51,7 +51,7 @@ def fits(items: Items, loss: Loss, options: FitOptions, keep: int | None = None)
         )
         return wave if len(measured) == len(wave.positions) else wave.take(measured), results
 
-    work = work_of(batch, loss, *options.size(batch), answer, True)
+    work = work_of(batch, loss, *options.size(batch), answer, True, options.uncertainty)
 
     def raced(backend: Backend, keep: int) -> Iterator[tuple[Sequence[int], FitResults]]:
         def tasks() -> Iterator[FitTask]:

@@ -13,6 +13,7 @@ from srgrad_engine.backends.variances import VariancesBackend
 from srgrad_engine.data.choices import listed_count
 from srgrad_engine.errors import Refusal
 from srgrad_engine.losses.loss import MODEL, Loss
+from srgrad_engine.uncertainty.intervals import Uncertainty
 from srgrad_engine.validation import Batch
 from srgrad_engine.waves import Wave, waves
 
@@ -68,6 +69,7 @@ def work_of(
     numbers: int,
     answer: Callable[[Backend, Wave], tuple[Wave, Result]],
     matrices: bool = False,
+    uncertainty: Uncertainty | None = None,
 ) -> Work[Result]:
     """`answer` gives the results of a wave, and which of its items they belong to."""
 
@@ -92,6 +94,9 @@ def work_of(
         entries = sum([size**2 for size in sizes])
         seconds += passes * cost.matrix_seconds(entries, max(sizes, default=0), longest)
         words += sum(map(cost.fit_words, sizes))
+    if uncertainty and uncertainty.method == "bootstrap":
+        # A resample lists its rows, beside those that it is drawn from.
+        at_once += 3 * longest // 2
     memory = cost.peak_bytes(at_once, longest if batch.cells else 0, numbers, words)
     memory += cost.integrating_bytes(longest, max(written_sizes(batch), default=0)) if batch.systems else 0
     return Work(seconds + cost.handling_seconds(listed, numbers), memory, numbers, rows, batch.refusals, run)

@@ -61,7 +61,7 @@ class Setting(NamedTuple):
 
 
 class NeedsPlacing(Exception):
-    """The native parser has left texts that take about so many `seconds`, which no estimate had counted."""
+    """Checking a request has turned out to take about so many `seconds`, which no estimate had counted."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

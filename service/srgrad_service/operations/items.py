@@ -11,10 +11,12 @@ from srgrad_engine.errors import InvalidExpression, InvalidRequest, Refusal
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.validation import Items, Scope
 from srgrad_service.datasets.labels import category_of
-from srgrad_service.models.parser import Reading
+from srgrad_service.models.parser import NeedsPlacing, Reading
 from srgrad_service.operations.context import Context
 from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.requests import Batch, GroupsRequest, Model, Names, Notation, Options
+
+_SECONDS_AN_ENTRY, _FEW_ENTRIES = 5e-7, 10_000
 
 
 def reading_for(notation: Notation, own: Names, loss: Loss | None) -> Reading:
@@ -35,7 +37,7 @@ def items_of(context: Context, request: Options, columns: ItemColumns, loss: Los
     trees, schema = trees_of(context, request, columns, loss), context.schema
     # Each group is a series of its own.
     series = request.series or (request.by if isinstance(request, GroupsRequest) else None)
-    return Items(
+    items = Items(
         [_of_all_targets(tree, schema) for tree in trees] if schema.outputs > 1 else trees,
         columns.thetas,
         scopes,
@@ -47,7 +49,12 @@ def items_of(context: Context, request: Options, columns: ItemColumns, loss: Los
         Integration(
             None if series is None else category_of(context.dataset, series, "series"), request.accuracy
         ),
+        deadline=context.deadline,
     )
+    # A short request may stand for millions of entries of theta, which checking it writes out.
+    if not context.placed and (entries := items.labelled_entries(_FEW_ENTRIES)) > _FEW_ENTRIES:
+        raise NeedsPlacing(_SECONDS_AN_ENTRY * entries)
+    return items
 
 
 def _of_all_targets(tree: Tree | Refusal, schema: Schema) -> Tree | Refusal:

@@ -1,6 +1,7 @@
 """The name of each entry of a theta."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -14,9 +15,17 @@ from srgrad_service.wire.requests import Notation
 from srgrad_service.wire.results import Coded
 
 
-def entry_names(context: Context, layout: Layout) -> list[str]:
-    """Name the entries, with the dataset's labels. The list may be shared, and must not be changed."""
-    return layout.entry_names(lambda category: context.backends.labels.of(context.dataset, category).ordered)
+def entry_names(context: Context, layout: Layout, copies: int = 1) -> list[str]:
+    """Name the entries, if the reply has room for so many `copies`. The list must not be changed."""
+
+    def labels_of(category: int) -> Sequence[object]:
+        context.deadline.check()
+        return context.backends.labels.of(context.dataset, category).ordered
+
+    context.require_room_for_text(
+        copies * layout.characters(labels_of), "use shorter names, or fewer of them"
+    )
+    return layout.entry_names(labels_of)
 
 
 def layouts_of(
@@ -47,4 +56,5 @@ def layouts_of(
 def names_of(context: Context, layouts: Coded, with_scale: bool = True) -> Coded:
     """The column of each item's names, from that of its layout."""
     each = layouts.values if with_scale else [layout.without_scale for layout in layouts.values]
-    return layouts._replace(values=[entry_names(context, layout) for layout in each])
+    copies = np.bincount(layouts.codes, minlength=len(each)).tolist()
+    return layouts._replace(values=list(map(entry_names, repeat(context), each, copies)))

@@ -1,8 +1,9 @@
 """Between bytes and bodies. A request that is not valid gets a message that names the field at fault."""
 
+import gc
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import orjson
@@ -14,7 +15,7 @@ from srgrad_service.wire.results import Results
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_MOST_ERRORS = 1000
+_MOST_ERRORS, _LARGE = 1000, 1 << 20
 
 
 @contextmanager
@@ -37,9 +38,22 @@ def decoded_bytes(parts: Iterable[bytes | bytearray]) -> int:
     )
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """JSON has no cycles, and looking for them among millions of new lists would stop every thread."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def parsed(body: bytes | bytearray) -> Any:
     try:
-        return orjson.loads(body)
+        with _without_collections() if len(body) > _LARGE else nullcontext():
+            return orjson.loads(body)
     except orjson.JSONDecodeError:
         # Python's reader is slower, but lets NaN through, so that the field that holds it can be named.
         with reading_json():
