@@ -48,7 +48,8 @@ def test_expiring_keys(store):
     assert [store.fetch("kept", 0.01), store.fetch("absent", 60)] == [b"2", None]
     assert store.keep("read", b"3", 1)
     assert store.fetch("read", 60) == b"3"
-    assert store.claim("lease", 0.01)
+    assert store.claim("lease", 60)
+    assert not store.claim("lease", 0.01, renewing=True)
     time.sleep(1.05)
     assert [store.fetch("kept", 60), store.fetch("read", 60), store.claim("lease", 60)] == [None, b"3", True]
 

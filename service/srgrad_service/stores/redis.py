@@ -15,6 +15,16 @@ _PATIENCE = 2.0
 _ABSENT = _PREFIX + "absent"
 # Once a script has run a command that writes, Redis lets it finish whatever the memory.
 _PAST_THE_LIMIT = "redis.call('DEL', KEYS[2]) return redis.call('HSETNX', KEYS[1], ARGV[1], ARGV[2])"
+# A lease is its end on Redis's clock, as a score. With a TTL it would be the first thing to be evicted.
+_LEASES = _PREFIX + "leases"
+_CLAIM = """
+local time = redis.call('TIME')
+local now = time[1] + time[2] / 1e6
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', string.format('%.6f', now))
+local free = not redis.call('ZSCORE', KEYS[1], ARGV[1])
+if free or ARGV[3] == '1' then redis.call('ZADD', KEYS[1], string.format('%.6f', now + ARGV[2]), ARGV[1]) end
+return free
+"""
 
 
 class RedisStore:
@@ -43,6 +53,10 @@ class RedisStore:
         except (redis.ConnectionError, redis.TimeoutError) as error:
             self._outage = f"Redis does not answer: {error}"
             raise StoreUnavailable(self._outage) from error
+        except redis.ReadOnlyError as error:
+            # After a failover, new connections to the same address reach the new primary.
+            self._pool.disconnect()
+            raise StoreUnavailable("Redis is a read-only replica; connecting again") from error
         except redis.RedisError as error:
             raise StoreUnavailable(f"Redis refused: {error}") from error
 
@@ -74,8 +88,8 @@ class RedisStore:
             self._run("SET", _PREFIX + key, value, "PX", math.ceil(1000 * seconds), "GET", get=True) is None
         )
 
-    def claim(self, key: str, seconds: float) -> bool:
-        return bool(self._run("SET", _PREFIX + key, b"", "PX", math.ceil(1000 * seconds), "NX"))
+    def claim(self, key: str, seconds: float, renewing: bool = False) -> bool:
+        return bool(self._run("EVAL", _CLAIM, 1, _LEASES, key, seconds, int(renewing)))
 
     def fetch(self, key: str, seconds: float) -> bytes | None:
         value: bytes | None = self._run("GETEX", _PREFIX + key, "PX", math.ceil(1000 * seconds))

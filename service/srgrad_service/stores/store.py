@@ -27,8 +27,8 @@ class Store(Protocol):
     def keep(self, key: str, value: bytes, seconds: float) -> bool:
         """Set an expiring key; true if it is new."""
 
-    def claim(self, key: str, seconds: float) -> bool:
-        """Make an expiring key unless it exists; true for the one caller that does."""
+    def claim(self, key: str, seconds: float, renewing: bool = False) -> bool:
+        """Take a lease if it is free, or in any case if `renewing`; true if it was free. None is evicted."""
 
     def fetch(self, key: str, seconds: float) -> bytes | None:
         """Read an expiring key, and give it so many seconds from now."""
