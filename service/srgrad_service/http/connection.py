@@ -1,8 +1,9 @@
-"""uvicorn's HTTP connection, with three changes. They rest on its internals, so its version is pinned."""
+"""uvicorn's HTTP connection, with four changes. They rest on its internals, so its version is pinned."""
 
 import asyncio
 from typing import Any, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from srgrad_service.http.bodies import ARRIVED
@@ -35,15 +36,37 @@ class _ReplyWriter:
 class Connection(HttpToolsProtocol):
     """One client's connection to a worker."""
 
+    _declined = b""
+
+    def data_received(self, data: bytes) -> None:
+        """The parser drops the body of a request that offers an upgrade, so that is read again without it."""
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                data, self._declined = self._declined + data[upgrade.args[0] :], b""
+                self.parser = httptools.HttpRequestParser(self)
+            except httptools.HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
+                return
+
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade() and (method := self.parser.get_method()) != b"CONNECT":
+            first = b"%s %s HTTP/%s" % (method, self.url, self.parser.get_http_version().encode())
+            kept = (b"%s: %s" % header for header in self.headers if header[0] != b"upgrade")
+            self._declined = b"\r\n".join([first, *kept, b"", b""])
+            return
         super().on_headers_complete()
         # A POST's reply is never streamed, so its body follows its head at once.
         if self.scope["method"] == "POST":
             self.cycle.transport = cast(asyncio.Transport, _ReplyWriter(self.transport))
 
     def on_message_complete(self) -> None:
-        super().on_message_complete()
-        cast(dict[str, Any], self.scope)[ARRIVED] = True
+        if not self._declined:
+            super().on_message_complete()
+            cast(dict[str, Any], self.scope)[ARRIVED] = True
 
     def connection_lost(self, exc: Exception | None) -> None:
         """After a reset, uvicorn would keep this until its keep-alive timer ends. HAProxy resets many."""
