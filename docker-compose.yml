@@ -24,7 +24,11 @@ services:
     stop_signal: SIGTERM
     environment:
       SRGRAD_API_KEY: ${SRGRAD_API_KEY:-}
-    volumes: ["./docker/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
+      SRGRAD_TLS_CERT: ${SRGRAD_TLS_CERT:-}
+    volumes:
+      - ./docker/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
+      - ${SRGRAD_TLS_CERT:-/dev/null}:/tls/cert.pem:ro
+      - ${SRGRAD_TLS_KEY:-/dev/null}:/tls/cert.pem.key:ro
     ports: ["${SRGRAD_PUBLISH:-127.0.0.1:8000}:8000"]
     depends_on: [api]
 
@@ -106,7 +110,7 @@ services:
     <<: *srgrad
     profiles: [load]
     image: ${SRGRAD_IMAGE:-srgrad}-loadtest
-    entrypoint: [srgrad, loadtest, --url, "http://proxy:8000", --report, /reports]
+    entrypoint: [srgrad, loadtest, --url, "http://proxy:8080", --report, /reports]
     command: [--optimizers, "200", --duration, "60"]
     healthcheck: { disable: true }
     environment:

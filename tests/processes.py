@@ -44,6 +44,16 @@ def printed(command, timeout=900, **options):
     return done.stdout
 
 
+def certificate(folder):
+    """The files of a self-signed certificate for 127.0.0.1, and of its key."""
+    cert, key = Path(folder) / "cert.pem", Path(folder) / "key.pem"
+    subject = "-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"
+    printed(
+        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert, *subject]
+    )
+    return cert, key
+
+
 def listening(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
         return True

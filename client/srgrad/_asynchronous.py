@@ -182,6 +182,9 @@ class AsyncClient(_Twin):
         Client.datasets, lambda owner, found: [AsyncDataset(owner, dataset) for dataset in found]
     )
     jobs = _twin(Client.jobs, lambda owner, found: [AsyncJob(owner, job) for job in found])
+    create_key = _same(Client.create_key)
+    keys = _same(Client.keys)
+    revoke_key = _same(Client.revoke_key)
     ready = _same(Client.ready)
 
     def job(self, id: str, *more: str) -> AsyncJob:

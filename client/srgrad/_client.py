@@ -138,6 +138,18 @@ class Client:
             found += (Job(self._channel, [reply["id"]]) for reply in page)
         return found
 
+    def create_key(self, name: str) -> str:
+        """Make a key, which has datasets and jobs of its own. This and the next two need the main key."""
+        return str(self._channel.call("POST", target("keys"), encode({"name": name}), once=True)["key"])
+
+    def keys(self) -> list[dict[str, Any]]:
+        """List each key's `name`, when it was `created`, and its `datasets`, `stored_bytes` and `jobs`."""
+        return list(self._channel.call("GET", target("keys"))["keys"])
+
+    def revoke_key(self, name: str) -> None:
+        """Stop a key from working. Its data stays, for the main key to read or purge."""
+        self._channel.call("DELETE", target("keys", name))
+
     def ready(self) -> bool:
         """Say whether the service would serve a request now."""
         try:

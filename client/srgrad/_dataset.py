@@ -419,6 +419,6 @@ class Dataset(Description):
             raise
         return Job(self._channel, ids, origins)
 
-    def delete(self) -> None:
-        """Remove the dataset from the service. The shards of a joined dataset stay."""
-        self._channel.call("DELETE", target("datasets", self.id))
+    def delete(self, purge: bool = False) -> None:
+        """Remove the dataset, but not its shards. Other keys keep it, unless the main one says `purge`."""
+        self._channel.call("DELETE", target("datasets", self.id, **{"purge": "true"} if purge else {}))

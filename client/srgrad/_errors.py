@@ -36,11 +36,11 @@ class TooLarge(InvalidRequest):
 
 
 class Unauthorized(SrgradError):
-    """The API key is missing or wrong, or a server without one does not answer to this name."""
+    """The key is missing, wrong or not the main one, or a server without one does not answer to this name."""
 
 
 class NotFound(SrgradError, LookupError):
-    """There is no such dataset, tree or job."""
+    """There is no such dataset, tree, job or key."""
 
 
 class Unavailable(SrgradError):
@@ -64,6 +64,7 @@ KINDS = {
     "tree_not_found": NotFound,
     "category_not_found": NotFound,
     "job_not_found": NotFound,
+    "key_not_found": NotFound,
     "overloaded": Unavailable,
     "store_unavailable": Unavailable,
     "device_unavailable": Unavailable,

@@ -20,6 +20,8 @@ _PART = 1 << 18
 _LONGEST_IDLE = 30
 # Looking whether a connection is still open would slow a tight loop of small requests.
 _JUST_USED = 0.01
+# Without keys, a server's queues are fair between the programs that name themselves so.
+_PROGRAM = os.urandom(8).hex().encode()
 
 
 # Any headers that name the formats of a request's body and of its reply, other than JSON.
@@ -131,6 +133,7 @@ class HttpTransport:
         )
         self._prefix = quote(parts.path.rstrip("/"), safe="/%")
         self._headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+        self._headers["Srgrad-Client"] = _PROGRAM
         self._idle: deque[tuple[HTTPConnection, float]] = deque()
         self._owner = os.getpid()
         weakref.finalize(self, _close_all, self._idle)

@@ -1,15 +1,18 @@
 """Prometheus metrics. Under `srgrad serve` each worker writes its own files, and a scrape adds them up."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
+from prometheus_client.core import GaugeMetricFamily
 
 from srgrad_engine.lru import Lru
+from srgrad_service.access.keys import name_of
+from srgrad_service.wire.replies import KeyUse
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
@@ -25,6 +28,8 @@ class Metrics:
         latency = Histogram("request_seconds", "Time to answer", ["route"], buckets=_SECONDS, **own)
         # Looking labels up costs more than counting.
         self._series = cache(lambda route, status: (requests.labels(route, status), latency.labels(route)))
+        work = Counter("key_work_seconds", "Time spent computing for a key", ["key"], **own)
+        self._work_of = cache(lambda owner: work.labels(name_of(owner)))
         self.rows = Counter("rows_evaluated", "Rows, once for each pass over them", **own)
         self.queued = Gauge("queue_depth", "Requests waiting for a thread", ["lane"], **live)
         self.running = Gauge("running", "Requests on a thread", ["lane"], **live)
@@ -44,6 +49,9 @@ class Metrics:
         count.inc()
         latency.observe(seconds)
 
+    def worked(self, owner: str, seconds: float) -> None:
+        self._work_of(owner).inc(seconds)
+
     def read_caches(self, caches: Mapping[str, Lru[Any]]) -> None:
         for name, held in caches.items():
             before, now = self._counted.get(name, (0, 0)), (held.hits, held.misses)
@@ -62,3 +70,20 @@ class Metrics:
         registry = CollectorRegistry()
         multiprocess.MultiProcessCollector(registry, folder)
         return generate_latest(registry)
+
+
+class Storage:
+    """The metrics of what each key has stored. They are the same on every replica."""
+
+    def __init__(self, uses: Sequence[KeyUse]) -> None:
+        self._uses = uses
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for field in ("datasets", "stored_bytes", "jobs"):
+            family = GaugeMetricFamily(f"srgrad_key_{field}", "What a key has stored", labels=["key"])
+            for use in self._uses:
+                family.add_metric([use["name"]], use[field])
+            yield family
+
+    def text(self) -> bytes:
+        return generate_latest(self)

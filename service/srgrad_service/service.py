@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -15,6 +16,8 @@ from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.table import Table
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import Refusal
+from srgrad_service.access.claims import Claims
+from srgrad_service.access.keys import Keys, name_of
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.datasets.catalog import Catalog
 from srgrad_service.hardware.cores import borrow_cores
@@ -31,6 +34,7 @@ from srgrad_service.stores.records import DatasetRecord
 from srgrad_service.wire.decoding import encode
 from srgrad_service.wire.errors import ColumnsMissing, StoreUnavailable
 from srgrad_service.wire.items import ItemColumns
+from srgrad_service.wire.replies import KeyUse
 
 _TICK = 0.2
 _SWEEP_SECONDS = 60
@@ -91,8 +95,9 @@ class Service:
             gpu = WorkerGpu(settings.gpu, settings.gpu_cache_bytes, run_dir)
         self.backends = Backends(settings, threads, cluster.run_shards if cluster else None, gpu)
         self._closing.callback(self.backends.runtime.close)
-        self.catalog = Catalog(self.store, self.backends.columns, self.backends.labels, settings)
-        self.trees = TreeStore(self.store, self.parser.limits, settings)
+        self.keys, self.claims = Keys(self.store), Claims(self.store)
+        self.catalog = Catalog(self.store, self.claims, self.backends.columns, self.backends.labels, settings)
+        self.trees = TreeStore(self.store, self.claims, self.parser.limits, settings)
         self.jobs = JobStore(self.store, settings)
         local = LocalPool(
             lambda chunk, cancellation: chunk.run(settings, self.parser, self.backends, cancellation),
@@ -114,6 +119,7 @@ class Service:
 
     def accept(
         self,
+        owner: str,
         dataset: str,
         operation: Operation,
         request: object,
@@ -123,12 +129,13 @@ class Service:
     ) -> Prepared:
         """The stage that prepares a request's work. It waits for nothing if all that it names is in hand."""
         held, ids = self.catalog.in_hand(dataset), items.named_trees
-        trees = self.trees.in_hand(dataset, ids)
+        trees = self.trees.in_hand(owner, dataset, ids)
         # Labels may have to be read from their file.
         waits = not held or trees is None or bool(vars(request).get("labels") or items.rows)
         found = _InHand(held, ids if trees else [], trees or [])
         prepare = partial(
             self.prepare,
+            owner,
             dataset,
             lambda context, asked: operation(context, asked, items),
             request,
@@ -140,6 +147,7 @@ class Service:
 
     def prepare(
         self,
+        owner: str,
         dataset: str,
         operation: Callable[[Context, Any], Prepared],
         request: object,
@@ -150,12 +158,13 @@ class Service:
     ) -> Prepared:
         """Check a request, and give the stage that computes the reply and writes it.
 
-        Only parsing tells that a text is a program. Then it gives this stage again, with their cost.
+        Only parsing tells that a text is a program, or that its theta is long. Then it gives this stage
+        again, with that cost.
         """
         record, table = held.dataset or (self.catalog.fetch(dataset), None)
 
         def find_trees(ids: Sequence[str]) -> list[Tree | Refusal]:
-            return held.trees if ids is held.ids or ids == held.ids else self.trees.find(record, ids)
+            return held.trees if ids is held.ids or ids == held.ids else self.trees.find(owner, record, ids)
 
         context = Context(
             self.settings,
@@ -167,16 +176,20 @@ class Service:
             deadline,
             placed,
             writer.in_arrow,
+            owner,
         )
         try:
             prepared = operation(context, request)
         except NeedsPlacing as programs:
-            again = partial(self.prepare, dataset, operation, request, deadline, writer, held, placed=True)
+            again = partial(
+                self.prepare, owner, dataset, operation, request, deadline, writer, held, placed=True
+            )
             return Prepared(programs.seconds, again, remote=context.remote)
         return prepared._replace(run=partial(self._answer, context, prepared.run, writer.write))
 
     def _answer(self, context: Context, run: Callable[[], object], write: Callable[[Any], object]) -> object:
         self._calls.add(id(context))
+        started = time.monotonic()
         try:
             reply = run()
         except ColumnsMissing:
@@ -186,8 +199,24 @@ class Service:
         finally:
             self._calls.discard(id(context))
             self._last_call = time.monotonic()
+            self.metrics.worked(context.owner, self._last_call - started)
         self.metrics.rows.inc(context.rows_evaluated)
         return write(reply)
+
+    def uses(self) -> list[KeyUse]:
+        """What each key has stored."""
+        records = self.keys.records()
+        jobs = Counter(job.owner for job, _ in (self.jobs.kept() if records else ()))
+        return [
+            KeyUse(
+                name=name_of(key.owner),
+                created=key.created,
+                datasets=len(self.claims.datasets(key.owner)),
+                stored_bytes=self.claims.stored_bytes(key.owner),
+                jobs=jobs[key.owner],
+            )
+            for key in records
+        ]
 
     def _check_store(self) -> None:
         try:
@@ -215,6 +244,8 @@ class Service:
             try:
                 self.metrics.read_caches(caches)
                 self._check_store()
+                self.keys.forget_revoked()
+                self.claims.forget_removed()
                 self.backends.columns.sweep()
                 self.catalog.forget_deleted()
                 self.trees.renew(_TICK)

@@ -37,6 +37,8 @@ class Settings(BaseSettings):
     dask_scheduler: str | None = None
     gpu: Literal["cuda", "opencl"] | None = None
     api_key: SecretStr | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
     open: bool = False
     allowed_origins: str = ""
     allowed_hosts: str = ""

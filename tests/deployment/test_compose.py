@@ -23,7 +23,7 @@ from tests.deployment.compose import (
     run,
     start_the_cluster,
 )
-from tests.processes import eventually, free_port
+from tests.processes import certificate, eventually, free_port
 
 
 def test_the_main_job_through_the_proxy(client):
@@ -110,6 +110,31 @@ def test_work_stops_when_its_client_leaves_the_proxy(client):
     eventually(running, 20)
     connection.close()
     eventually(lambda: not running(), 10)
+
+
+def test_a_second_key_works_on_every_replica_over_tls(client, tmp_path, monkeypatch):
+    cert, key = certificate(tmp_path)
+    key.chmod(0o644)
+    monkeypatch.setenv("SSL_CERT_FILE", str(cert))
+    adas = client.create_key("ada")
+    try:
+        compose(
+            "up",
+            "--detach",
+            "--no-build",
+            "--no-deps",
+            "proxy",
+            SRGRAD_TLS_CERT=str(cert),
+            SRGRAD_TLS_KEY=str(key),
+        )
+        with Client(URL.replace("http", "https"), api_key=adas) as ada:
+            eventually(ada.ready, 60)
+            for slope in range(1, 9):
+                assert ada.register(X, slope * X).fit("t0*x0").theta == pytest.approx([slope])
+            assert len(ada.datasets()) == 8
+    finally:
+        compose("up", "--detach", "--no-build", "--no-deps", "proxy")
+    eventually(client.ready, 60)
 
 
 def test_without_a_key_other_sites_are_refused_through_the_proxy(client):

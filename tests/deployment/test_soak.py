@@ -19,7 +19,6 @@ from srgrad import Client, DeadlineExceeded, NotFound, Unavailable
 from tests.deployment.compose import (
     DECAY,
     ENVIRONMENT,
-    KEY,
     URL,
     X,
     compose,
@@ -40,8 +39,8 @@ RATES = np.linspace(0.5, 2, 30)
 class MixedWork:
     """Each kind checks its answer. What the service acknowledges is noted, to be asked for at the end."""
 
-    def __init__(self):
-        self.client = client = Client(URL, api_key=KEY, retries=12)
+    def __init__(self, key):
+        self.client = client = Client(URL, api_key=key, retries=12)
         self.whole = client.register(X, 2 * np.exp(-X))
         self.sharded = client.register(X, 2 * np.exp(-X), shard_bytes=12_000)
         wells, x = np.repeat(np.arange(len(RATES)), 20), np.tile(X[::150], len(RATES))
@@ -61,6 +60,15 @@ class MixedWork:
 
     def groups(self, _):
         assert self.plate.fit_groups(DECAY, [1, 1], by="well").theta[:, 1] == pytest.approx(RATES)
+
+    def batches(self, turn):
+        results = self.whole.evaluate_batch([DECAY] * 300, np.tile([turn, 1.0], (300, 1)))
+        expected = (turn - 2) ** 2 * np.mean(np.exp(-2 * X))
+        assert [result.loss for result in results] == pytest.approx([expected] * 300)
+
+    def systems(self, _):
+        fit = self.whole.fit("u' = -t0*u; u(0) = t1; y = u", [2, 1], rows=range(100))
+        assert fit.theta == pytest.approx([1, 2], rel=1e-5)
 
     def job(self, turn):
         self.jobs.append((turn, self.whole.submit([f"{DECAY} + {turn}*0"] * 50, [[1, 2]] * 50)))
@@ -127,8 +135,9 @@ def kill_in_turn(pause):
 
 def test_soak(client, tmp_path):
     start_the_cluster(client, SRGRAD_WORKERS="2")
-    work, samples = MixedWork(), [defaultdict(list), defaultdict(list)]
-    kinds = work.fits, work.shards, work.groups, work.job, work.uploads
+    work, other = (MixedWork(client.create_key(name)) for name in ("first", "second"))
+    samples = [defaultdict(list), defaultdict(list)]
+    kinds = work.fits, work.shards, other.groups, work.job, work.uploads, other.batches, other.systems
     eventually(lambda: work.sharded.evaluate("x0").status == "ok", 300)
     command = [
         BIN / "srgrad",

@@ -153,7 +153,15 @@ def test_caches_keep_to_their_budgets(tmp_path):
             )
 
 
-def test_every_example_in_the_description_runs(server):
+@pytest.fixture
+def with_a_key(tmp_path):
+    with Server(tmp_path, api_key="main") as server:
+        server.http.headers["Authorization"] = "Bearer main"
+        yield server
+
+
+def test_every_example_in_the_description_runs(with_a_key):
+    server = with_a_key
     paths = server.http.get("/openapi.json").json()["paths"]
     operations = [(method, path, spec) for path, methods in paths.items() for method, spec in methods.items()]
     operations.sort(key=lambda entry: (entry[1] != "/v1/datasets", ["post", "get", "delete"].index(entry[0])))
@@ -177,7 +185,7 @@ def test_every_example_in_the_description_runs(server):
             values["job"] = reply.json()["id"]
             # The job would fail if it were still running when its dataset is deleted.
             eventually(lambda job=values["job"]: server.http.get(f"/v1/jobs/{job}").json()["state"] == "done")
-    assert len(operations) == 26
+    assert len(operations) == 29
 
 
 def test_schemathesis_finds_no_server_error(tmp_path):

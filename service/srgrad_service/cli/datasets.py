@@ -87,8 +87,9 @@ def add(file: str, as_json: bool, **options: Any) -> None:
 
 @datasets.command()
 @click.argument("id")
+@click.option("--purge", is_flag=True, help="With the main key: delete it for every key that has it.")
 @service_options
-def delete(id: str, url: str | None, data_dir: str | None, as_json: bool) -> None:
+def delete(id: str, purge: bool, url: str | None, data_dir: str | None, as_json: bool) -> None:
     """Delete the dataset with this ID."""
-    connect(url, data_dir or DEFAULT_DATA_DIR).dataset(id).delete()
+    connect(url, data_dir or DEFAULT_DATA_DIR).dataset(id).delete(purge)
     write_json({"deleted": id}) if as_json else click.echo(f"deleted {id}")

@@ -11,6 +11,7 @@ from srgrad_engine.errors import Refusal
 from srgrad_service.cli.datasets import datasets
 from srgrad_service.cli.devices import devices
 from srgrad_service.cli.jobs import jobs
+from srgrad_service.cli.keys import keys
 from srgrad_service.cli.loadtest import loadtest
 from srgrad_service.cli.models import compare, evaluate, fit
 from srgrad_service.cli.search import search
@@ -42,7 +43,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[evaluate, fit, compare, search, datasets, jobs, devices, loadtest],
+    commands=[evaluate, fit, compare, search, datasets, jobs, keys, devices, loadtest],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="srgrad")
@@ -68,6 +69,8 @@ def main() -> None:
 @click.option("--data-dir", metavar="DIR", help="For columns and SQLite.  [default: srgrad-data]")
 @click.option("--redis-url", metavar="URL", help="Keep metadata in Redis and not in SQLite.")
 @click.option("--gpu", type=click.Choice(get_args(DriverName)), help="Also serve requests for a GPU.")
+@click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate chain, in PEM.")
+@click.option("--tls-key", metavar="FILE", help="Its private key, unless that is in the same file.")
 @click.option("--open", is_flag=True, default=None, help="Serve other machines without a key.")
 def serve(**flags: object) -> None:
     """Run the HTTP service.

@@ -12,8 +12,10 @@ from typing import cast
 
 from srgrad_engine.data.schema import NO_TARGET, Schema
 from srgrad_engine.data.table import Table
-from srgrad_engine.errors import InvalidDataset, InvalidRequest, TooLarge, quoted
+from srgrad_engine.errors import InvalidDataset, InvalidRequest, TooLarge
 from srgrad_engine.lru import Lru
+from srgrad_service.access.claims import Claims
+from srgrad_service.access.keys import MAIN, name_of
 from srgrad_service.datasets.intake.assemble import assemble
 from srgrad_service.datasets.intake.formats import read_upload
 from srgrad_service.datasets.labels import LabelStore
@@ -60,8 +62,11 @@ def describe_dataset(record: DatasetRecord) -> DatasetReply:
 class Catalog:
     """The datasets that have been registered."""
 
-    def __init__(self, store: Store, columns: Columns, labels: LabelStore, settings: Settings) -> None:
+    def __init__(
+        self, store: Store, claims: Claims, columns: Columns, labels: LabelStore, settings: Settings
+    ) -> None:
         self._store = store
+        self._claims = claims
         self._columns = columns
         self._labels = labels
         self._settings = settings
@@ -71,9 +76,7 @@ class Catalog:
     def read(self, dataset: str) -> DatasetRecord:
         [stored] = self._store.get(_DATASETS, [dataset]) if is_id(dataset) else [None]
         if stored is None:
-            raise DatasetNotFound(
-                f"there is no dataset {quoted(dataset)}; register it with POST /v1/datasets"
-            )
+            raise DatasetNotFound.of(dataset)
         return DatasetRecord.decode(stored)
 
     def in_hand(self, dataset: str) -> tuple[DatasetRecord, Table] | None:
@@ -93,19 +96,19 @@ class Catalog:
         self._records.put(dataset, record, 1000 + 4 * len(record.encode()) + 1000 * len(record.shards))
         return record
 
-    def page(self, offset: int, limit: int) -> DatasetPage:
-        ids = self._store.keys(_DATASETS)
+    def page(self, owner: str, offset: int, limit: int) -> DatasetPage:
+        ids = self._store.keys(_DATASETS) if owner == MAIN else self._claims.datasets(owner)
         stored = filter(None, self._store.get(_DATASETS, ids[offset : offset + limit]))
         return DatasetPage(
             datasets=[describe_dataset(DatasetRecord.decode(one)) for one in stored], total=len(ids)
         )
 
-    def register(self, upload: Path, options: FileOptions) -> tuple[DatasetReply, bool]:
-        """Register an `upload` from a scratch folder of the columns, and say whether the dataset is new."""
+    def register(self, owner: str, upload: Path, options: FileOptions) -> tuple[DatasetReply, bool]:
+        """Register an `upload` from a scratch folder, and say whether it is new to its owner."""
         self._store.ping()
         content = read_upload(upload, options, self._settings.max_dataset_bytes)
         if isinstance(content, ShardsBody):
-            return self._join(content.shards)
+            return self._join(owner, content.shards)
         sheet, roles = content
         schema, rows, file, label_counts, gaps, notes = assemble(sheet, roles, upload.parent, self._settings)
         record = DatasetRecord.new(
@@ -113,19 +116,21 @@ class Catalog:
         )
         with self._columns.lock():
             # The file goes first, so that no record is ever without one. It also repairs a damaged one.
+            size = file.stat().st_size
             self._columns.put(record.id, file)
-            new = self._add(record)
+            new = self._add(owner, record, size)
         return cast(DatasetReply, {**describe_dataset(record), **notes}), new
 
-    def _add(self, record: DatasetRecord) -> bool:
-        """Store a record, replacing a damaged one, and say whether it is new."""
+    def _add(self, owner: str, record: DatasetRecord, size: int = 0) -> bool:
+        """Claim and store a record, replacing a damaged one, and say whether it is new to its owner."""
         try:
             [stored] = self._store.get(_DATASETS, [record.id])
-            if stored == record.encode():
-                return False
-            if stored is not None:
-                self._store.remove(_DATASETS, record.id)
-            return self._store.add(_DATASETS, record.id, record.encode()) and stored is None
+            new = self._claims.add(owner, record.id, size, stored is not None)
+            if stored != record.encode():
+                if stored is not None:
+                    self._store.remove(_DATASETS, record.id)
+                self._store.add(_DATASETS, record.id, record.encode())
+            return new or stored is None
         except StoreUnavailable:
             # If the store cannot say whether the record went in, the file has to stay.
             with suppress(StoreUnavailable):
@@ -133,11 +138,13 @@ class Catalog:
                     self._columns.delete(record.id)
             raise
 
-    def _join(self, ids: Sequence[str]) -> tuple[DatasetReply, bool]:
+    def _join(self, owner: str, ids: Sequence[str]) -> tuple[DatasetReply, bool]:
         """Register a dataset that joins these as its shards, and say whether it is new."""
         schemas: dict[Schema, Schema] = {}
 
         def read_sharing_names(dataset: str) -> DatasetRecord:
+            if not (is_id(dataset) and self._claims.sees(owner, dataset)):
+                raise DatasetNotFound.of(dataset)
             record = self.read(dataset)
             return record.model_copy(update={"columns": schemas.setdefault(record.columns, record.columns)})
 
@@ -169,22 +176,40 @@ class Catalog:
             )
             for shard in shards:
                 self._store.add(_joins(shard.id), joined, b"")
-            return describe_dataset(record), self._add(record)
+                if owner == MAIN:
+                    # It may have joined the datasets of other keys, which must then outlast their claims.
+                    self._claims.add(MAIN, shard.id, 0, stored=True)
+            return describe_dataset(record), self._add(owner, record)
 
-    def delete(self, dataset: str) -> None:
+    def delete(self, owner: str, dataset: str, purge: bool) -> None:
+        """Give up an owner's claim or, to `purge`, every claim. The dataset goes with the last of them."""
         with self._columns.lock():
-            joins = self._store.keys(_joins(dataset)) if is_id(dataset) else []
-            for joined, stored in zip(joins, self._store.get(_DATASETS, joins), strict=True):
-                if stored:
-                    raise InvalidRequest(f"dataset {dataset} is a shard of {joined}; delete that first")
-            known = is_id(dataset) and self._store.remove(_DATASETS, dataset)
-            # A file may have outlived its record.
-            if is_id(dataset):
+            if not (is_id(dataset) and self._claims.sees(owner, dataset)):
+                raise DatasetNotFound.of(dataset)
+            owners = self._claims.owners(dataset) or [MAIN]
+            if not purge and owner not in owners:
+                names = ", ".join(map(name_of, owners))
+                raise InvalidRequest(f"dataset {dataset} belongs to {names}; purge=true deletes it for all")
+            leaving = set(owners) if purge else {owner}
+            self._require_no_join(dataset, None if purge else owner)
+            known = True
+            if leaving == set(owners):
+                known = self._store.remove(_DATASETS, dataset)
+                # A file may have outlived its record.
                 self._records.discard(dataset)
                 self._columns.delete(dataset)
                 self._store.drop(_joins(dataset))
+            for claimant in leaving:
+                self._claims.remove(claimant, dataset)
             if not known:
-                raise DatasetNotFound(f"there is no dataset {quoted(dataset)}")
+                raise DatasetNotFound.of(dataset)
+
+    def _require_no_join(self, shard: str, owner: str | None) -> None:
+        """Refuse to take a shard from under a dataset of this owner's, or of anyone's."""
+        joins = self._store.keys(_joins(shard))
+        for joined, stored in zip(joins, self._store.get(_DATASETS, joins), strict=True):
+            if stored and owner in (None, *(self._claims.owners(joined) or [MAIN])):
+                raise InvalidRequest(f"dataset {shard} is a shard of {joined}; delete that first")
 
     def forget_deleted(self) -> None:
         """Drop the cached datasets that another process has deleted, which no `stat` shows across disks."""

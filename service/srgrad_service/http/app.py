@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -15,12 +15,15 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from srgrad_service.http import problems
+from srgrad_service.http.admission import Admission
 from srgrad_service.http.compute import ComputeRoutes
 from srgrad_service.http.gate import Gate
+from srgrad_service.http.keys import add_key_routes
 from srgrad_service.http.openapi import describe_for_generators
 from srgrad_service.http.origins import listed
 from srgrad_service.http.queues import Queues
 from srgrad_service.http.resources import add_dataset_routes, add_job_routes
+from srgrad_service.metrics import Storage
 from srgrad_service.service import Service
 from srgrad_service.wire.errors import StoreUnavailable
 from srgrad_service.wire.replies import Health
@@ -54,7 +57,7 @@ def create_app(service: Service, described: bool = True) -> ASGIApp:
         static_url=f"/{_STATIC}",
         lifespan=lifespan,
         responses=problems.RESPONSES,
-        openapi_tags=[{"name": name} for name in ("datasets", "compute", "jobs", "health")],
+        openapi_tags=[{"name": name} for name in ("datasets", "compute", "jobs", "keys", "health")],
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         servers=[{"url": "."}],
@@ -64,11 +67,12 @@ def create_app(service: Service, described: bool = True) -> ASGIApp:
     if described:
         routes.describe()
     add_job_routes(app, service, queues)
+    add_key_routes(app, service, queues)
     _add_health_routes(app, service)
     problems.handle_errors(app)
     describe_for_generators(app)
     _add_documentation(app)
-    gate = Gate(routes, service.settings, service.metrics)
+    gate = Gate(routes, Admission(service, queues), service.settings, service.metrics)
     origins = listed(service.settings.allowed_origins)
     return CORSMiddleware(gate, origins, allow_methods=["*"], allow_headers=["*"]) if origins else gate
 
@@ -103,4 +107,7 @@ def _add_health_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse, tags=["health"])
     def metrics() -> Response:
-        return Response(service.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        storage = b""
+        with suppress(StoreUnavailable):
+            storage = Storage(service.uses()).text() if service.settings.api_key else storage
+        return Response(service.metrics.text() + storage, media_type=CONTENT_TYPE_PLAIN_0_0_4)

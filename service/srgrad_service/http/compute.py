@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from srgrad_engine.deadline import Deadline
 from srgrad_service.http import examples
 from srgrad_service.http.bodies import body_parts, small_body
+from srgrad_service.http.callers import CALLER
 from srgrad_service.http.examples import ARROW_CONTENT
 from srgrad_service.http.gathering import Gatherer
 from srgrad_service.http.problems import answer_to
@@ -184,9 +185,11 @@ class _Endpoint:
         seconds = _SECONDS_TO_STORE_A_JOB if isinstance(request, requests.JobRequest) else seconds
         deadline = Deadline(seconds - (monotonic() - started))
 
+        owner = CALLER.get().owner
+
         def accept() -> Prepared:
             stage = self._service.accept(
-                dataset, self._route.operation, request, decoded.items(), deadline, writer
+                owner, dataset, self._route.operation, request, decoded.items(), deadline, writer
             )
             return stage._replace(seconds=stage.seconds + decoded.seconds)
 

@@ -1,6 +1,5 @@
 """What every request passes through: authentication, metrics and the log."""
 
-import hmac
 import logging
 from http import HTTPStatus
 from time import perf_counter
@@ -10,13 +9,11 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from srgrad_engine.errors import Refusal
-from srgrad_service.http.origins import Origins
+from srgrad_service.http.admission import Admission
 from srgrad_service.http.problems import refused
 from srgrad_service.metrics import Metrics
 from srgrad_service.settings import Settings
-from srgrad_service.wire.errors import Forbidden, Unauthorized
 
-_OPEN = ("/healthz", "/readyz")
 _SLOW_SECONDS = 1.0
 _REDIRECT = HTTPStatus.TEMPORARY_REDIRECT.value
 _log = logging.getLogger(__name__)
@@ -30,26 +27,11 @@ def _without_last_slash(scope: Scope) -> str:
 
 
 class Gate:
-    """The outermost layer of the application: it checks the API key or the origin, and times each request."""
+    """The outermost layer of the application: it admits each request, and times it."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
-        self._app = app
-        self._metrics = metrics
-        self._origins = Origins(settings)
+    def __init__(self, app: ASGIApp, admission: Admission, settings: Settings, metrics: Metrics) -> None:
+        self._app, self._admission, self._metrics = app, admission, metrics
         self._log_all = settings.log_level == "debug"
-        self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
-
-    def _refusal(self, scope: Scope) -> Refusal | None:
-        if scope["path"] in _OPEN:
-            return None
-        headers = dict(scope["headers"])
-        if self._key is None:
-            objection = self._origins.objection(headers.get(b"origin"), headers.get(b"host"))
-            return Forbidden(objection) if objection else None
-        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() == b"bearer" and hmac.compare_digest(key.strip(), self._key):
-            return None
-        return Unauthorized("send the header Authorization: Bearer KEY")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -63,10 +45,12 @@ class Gate:
                 MutableHeaders(scope=message)["location"] = _without_last_slash(scope)
             await send(message)
 
-        refusal = self._refusal(scope)
-        app = refused(refusal) if refusal else self._app
         try:
-            return await app(scope, receive, noting)
+            try:
+                await self._admission.admit(scope)
+            except Refusal as refusal:
+                return await refused(refusal)(scope, receive, noting)
+            return await self._app(scope, receive, noting)
         finally:
             # The route's name and never its path, so that a client cannot add series without end.
             route = getattr(scope.get("route"), "name", "other")

@@ -45,7 +45,7 @@ _INHERITED = {
     "GroupError": "Error",
     "Problem": "Error",
 }
-_KEY = {"type": "http", "scheme": "bearer", "description": "SRGRAD_API_KEY, where the server has one."}
+_KEY = {"type": "http", "scheme": "bearer", "description": "SRGRAD_API_KEY, or a key that it made."}
 
 
 class _Tidier:
@@ -98,7 +98,7 @@ def _reference(name: str) -> Schema:
 def _add_undeclared(schemas: dict[str, Schema]) -> None:
     """The bodies that the routes check or write themselves."""
     uploads = [requests.ColumnsBody, requests.MatrixBody, requests.ShardsBody]
-    for body in (replies.Problem, *uploads):
+    for body in (replies.Problem, requests.KeyRequest, *uploads):
         schemas[body.__name__] = TypeAdapter(body).json_schema()
     schemas["DatasetBody"] = {"oneOf": [_reference(body.__name__) for body in uploads]}
     # pydantic copies out an item's schema, since the batch does not check it.

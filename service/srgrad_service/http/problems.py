@@ -20,7 +20,7 @@ _MEDIA_TYPE = "application/problem+json"
 _CODES = {
     401: ("unauthorized",),
     403: ("forbidden",),
-    404: ("dataset_not_found", "tree_not_found", "category_not_found", "job_not_found"),
+    404: ("dataset_not_found", "tree_not_found", "category_not_found", "job_not_found", "key_not_found"),
     408: ("request_timeout",),
     413: ("too_large",),
     422: ("invalid_request", "invalid_dataset", "invalid_expression", "invalid_theta"),

@@ -6,8 +6,9 @@ Dask has its own too.
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -16,7 +17,9 @@ from starlette.types import Receive
 
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded
+from srgrad_service.http.callers import CALLER, Caller
 from srgrad_service.http.memory import Room
+from srgrad_service.http.turns import Turns
 from srgrad_service.metrics import Metrics
 from srgrad_service.operations.context import Prepared
 from srgrad_service.settings import Settings
@@ -26,43 +29,47 @@ Result = TypeVar("Result")
 
 # Going to a thread and back takes up to 0.3 ms, so work must be ten times as long to be worth it.
 _TINY_SECONDS, _LIGHT_SECONDS = 0.003, 0.05
-_LEAST_THREADS = 4
+_LEAST_THREADS, _LEAST_SHARE = 4, 2
+_NO_MEMORY = nullcontext()
 # Less than this is not counted: the number of threads bounds it.
 _LITTLE_MEMORY = 1 << 20
 
 
 class Queue:
-    """Threads for work of up to so many `seconds`, and a bounded number of requests that wait for them."""
+    """Threads for work of up to so many `seconds`, and the requests that wait for their turns."""
 
-    def __init__(self, name: str, threads: int, seconds: float, depth: int, metrics: Metrics) -> None:
-        self.seconds, self._depth, self._waiting = seconds, depth, 0
-        self._threads = ThreadPoolExecutor(threads, f"srgrad-{name}")
-        self._free = asyncio.Semaphore(threads)
+    def __init__(
+        self, name: str, threads: int, share: int, seconds: float, depth: int, metrics: Metrics
+    ) -> None:
+        self.seconds, self._turns = seconds, Turns(threads, share, depth)
+        self._threads = ThreadPoolExecutor(2 * threads, f"srgrad-{name}")
         self._queued = metrics.queued.labels(name)
         self._running = metrics.running.labels(name)
 
-    async def run(self, work: Callable[[], Result], patience: float | None = None) -> Result:
-        """`patience` is how many seconds it may wait for its turn."""
-        await (self._wait(patience) if self._free.locked() else self._free.acquire())
-        self._running.inc()
+    async def run(
+        self,
+        work: Callable[[], Result],
+        patience: float | None = None,
+        memory: AbstractAsyncContextManager[None] = _NO_MEMORY,
+    ) -> Result:
+        """It may wait `patience` seconds for its turn, and then takes its `memory`."""
+        caller = CALLER.get()
+        if not self._turns.take(caller):
+            await self._wait(caller, patience)
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+            async with memory:
+                with self._running.track_inprogress():
+                    return await asyncio.get_running_loop().run_in_executor(self._threads, work)
         finally:
-            self._running.dec()
-            self._free.release()
+            self._turns.give_back(caller)
 
-    async def _wait(self, patience: float | None) -> None:
-        if self._waiting >= self._depth:
-            raise Overloaded(f"{self._waiting:,} requests are waiting already; try again shortly")
-        self._waiting += 1
+    async def _wait(self, caller: Caller, patience: float | None) -> None:
         try:
             with self._queued.track_inprogress():
                 async with asyncio.timeout(patience):
-                    await self._free.acquire()
+                    await self._turns.wait(caller)
         except TimeoutError:
             raise DeadlineExceeded("the timeout passed while the request waited for its turn") from None
-        finally:
-            self._waiting -= 1
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -114,9 +121,11 @@ class Queues:
 
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         threads, depth = max(_LEAST_THREADS, settings.threads // settings.workers), settings.max_queue
-        self.light = Queue("light", threads, _LIGHT_SECONDS, depth, metrics)
-        self.heavy = Queue("heavy", threads, math.inf, depth, metrics)
-        self._remote = Queue("cluster", 2 * threads, math.inf, depth, metrics)
+        self.light = Queue("light", threads, threads, _LIGHT_SECONDS, depth, metrics)
+        # More of one party's heavy requests at once would finish no sooner, and would crowd the others out.
+        share = max(_LEAST_SHARE, settings.threads // settings.workers)
+        self.heavy = Queue("heavy", threads, share, math.inf, depth, metrics)
+        self._remote = Queue("cluster", 2 * threads, 2 * threads, math.inf, depth, metrics)
         eighth, held = settings.request_memory_bytes // 8, metrics.memory.labels
         self.arriving = Room(max(eighth, settings.max_body_bytes), depth, held("arriving"))
         self.decoded = Room(3 * eighth, depth, held("decoded"))
@@ -134,8 +143,18 @@ class Queues:
         if stage.memory < _LITTLE_MEMORY:
             return await queue.run(work, patience)
         started = monotonic()
-        async with self._work.holding(stage.memory, patience):
-            return await queue.run(work, patience - (monotonic() - started))
+        if queue is self.light:
+            # Its threads must not be held while it waits.
+            async with self._work.holding(stage.memory, patience):
+                return await queue.run(work, patience - (monotonic() - started))
+
+        @asynccontextmanager
+        async def memory() -> AsyncIterator[None]:
+            async with self._work.holding(stage.memory, patience - (monotonic() - started)):
+                yield
+
+        # One that held memory while it waited for its turn would keep that from other parties.
+        return await queue.run(work, patience, memory())
 
     async def run(self, first: Prepared, deadline: Deadline, receive: Receive) -> bytes:
         """Run each stage of a request once, where its estimate places it. It stops if the client leaves."""

@@ -8,10 +8,12 @@ from fastapi import FastAPI, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from srgrad_engine.deadline import Deadline
+from srgrad_service.access.keys import MAIN
 from srgrad_service.datasets.catalog import describe_dataset
 from srgrad_service.datasets.intake.formats import unpacked, unpacking_seconds
 from srgrad_service.http import examples
 from srgrad_service.http.bodies import body_parts
+from srgrad_service.http.callers import CALLER
 from srgrad_service.http.examples import CategoryName, DatasetId, JobId, TreeId
 from srgrad_service.http.queues import Queues
 from srgrad_service.operations.context import A_WAIT, Prepared
@@ -22,6 +24,7 @@ from srgrad_service.wire.arrow import MEDIA_TYPE
 from srgrad_service.wire.arrow.writing import encode_objects
 from srgrad_service.wire.codecs import is_arrow
 from srgrad_service.wire.decoding import parsed
+from srgrad_service.wire.errors import Forbidden
 from srgrad_service.wire.replies import (
     CategoryReply,
     DatasetPage,
@@ -36,6 +39,11 @@ from srgrad_service.wire.requests import Count, FileOptions
 _LONGEST_WAIT_OF_AN_UPLOAD = 300
 _JSON = "application/json"
 _Purge = Annotated[bool, Query(description="Also remove the job and its results.")]
+_ForAll = Annotated[bool, Query(description="With SRGRAD_API_KEY: delete it for every key that has it.")]
+
+
+def _owner() -> str:
+    return CALLER.get().owner
 
 
 class Paging(BaseModel):
@@ -63,9 +71,9 @@ def _upload_schema() -> dict[str, Any]:
 def add_dataset_routes(app: FastAPI, service: Service, queues: Queues) -> None:
     catalog, settings = service.catalog, service.settings
 
-    def registration(upload: Path, options: FileOptions) -> Prepared:
+    def registration(owner: str, upload: Path, options: FileOptions) -> Prepared:
         plain, seconds, memory = unpacked(upload, settings)
-        return Prepared(seconds, partial(catalog.register, plain, options), memory)
+        return Prepared(seconds, partial(catalog.register, owner, plain, options), memory)
 
     @app.post(
         "/v1/datasets",
@@ -84,7 +92,9 @@ def add_dataset_routes(app: FastAPI, service: Service, queues: Queues) -> None:
                 limits = settings.max_dataset_bytes, settings.read_timeout
                 async for part in body_parts(request.scope, request.receive, *limits):
                     file.write(part)
-            outcome: Any = Prepared(unpacking_seconds(upload), partial(registration, upload, options))
+            outcome: Any = Prepared(
+                unpacking_seconds(upload), partial(registration, _owner(), upload, options)
+            )
             while isinstance(outcome, Prepared):
                 outcome = await queues.placed(outcome, _LONGEST_WAIT_OF_AN_UPLOAD)
             reply, new = cast("tuple[DatasetReply, bool]", outcome)
@@ -93,15 +103,17 @@ def add_dataset_routes(app: FastAPI, service: Service, queues: Queues) -> None:
 
     @app.get("/v1/datasets", summary="List the datasets, in the order of their ids", tags=["datasets"])
     async def list_datasets(page: Annotated[Paging, Query()]) -> DatasetPage:
-        return await queues.light.run(partial(catalog.page, page.offset, page.limit))
+        return await queues.light.run(partial(catalog.page, _owner(), page.offset, page.limit))
 
     @app.get("/v1/datasets/{dataset}", summary="Read a dataset's description", tags=["datasets"])
     async def read_dataset(dataset: DatasetId) -> DatasetReply:
         return describe_dataset(await queues.light.run(partial(catalog.read, dataset)))
 
     @app.delete("/v1/datasets/{dataset}", summary="Delete a dataset", status_code=204, tags=["datasets"])
-    async def delete_dataset(dataset: DatasetId) -> None:
-        await queues.light.run(partial(catalog.delete, dataset))
+    async def delete_dataset(dataset: DatasetId, purge: _ForAll = False) -> None:
+        if purge and _owner() != MAIN:
+            raise Forbidden("only SRGRAD_API_KEY may purge a dataset")
+        await queues.light.run(partial(catalog.delete, _owner(), dataset, purge))
 
     @app.get(
         "/v1/datasets/{dataset}/trees/{tree}",
@@ -110,7 +122,8 @@ def add_dataset_routes(app: FastAPI, service: Service, queues: Queues) -> None:
         tags=["compute"],
     )
     async def get_tree(dataset: DatasetId, tree: TreeId) -> Response:
-        reply = await queues.light.run(lambda: service.prepare(dataset, read_tree, tree, Deadline()).run())
+        prepare = partial(service.prepare, _owner(), dataset, read_tree, tree, Deadline())
+        reply = await queues.light.run(lambda: prepare().run())
         return Response(reply, media_type=_JSON)
 
     @app.get(
@@ -122,7 +135,7 @@ def add_dataset_routes(app: FastAPI, service: Service, queues: Queues) -> None:
     async def get_category(request: Request, dataset: DatasetId, name: CategoryName) -> Response:
         await request.receive()
         deadline = Deadline(settings.timeout)
-        first = Prepared(A_WAIT, partial(service.prepare, dataset, read_category, name, deadline))
+        first = Prepared(A_WAIT, partial(service.prepare, _owner(), dataset, read_category, name, deadline))
         reply = await queues.run(first, deadline, request.receive)
         return Response(reply, media_type=_JSON)
 
@@ -132,7 +145,7 @@ def add_job_routes(app: FastAPI, service: Service, queues: Queues) -> None:
 
     @app.get("/v1/jobs", summary="List the jobs, newest first", tags=["jobs"])
     async def list_jobs(page: Annotated[Paging, Query()]) -> JobPage:
-        return await queues.light.run(partial(jobs.page, page.offset, page.limit))
+        return await queues.light.run(partial(jobs.page, _owner(), page.offset, page.limit))
 
     @app.get("/v1/jobs/{job}", summary="A job's progress", tags=["jobs"])
     async def read_job(job: JobId) -> JobReply:

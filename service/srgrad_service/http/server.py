@@ -4,6 +4,7 @@ import logging
 import logging.config
 import os
 import socket
+import ssl
 import tempfile
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -46,12 +47,26 @@ def _check(settings: Settings) -> None:
     for setting, module in (("dask_scheduler", "distributed"), ("columns_url", "fsspec")):
         if getattr(settings, setting) and not find_spec(module):
             raise InvalidRequest(f"SRGRAD_{setting.upper()} needs the extra: pip install 'srgrad[cluster]'")
+    _check_the_certificate(settings)
     if settings.gpu:
         require_bindings(settings.gpu)
     open_store(settings).close()
     tempfile.TemporaryFile(dir=settings.data_dir).close()
     family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
     socket.create_server(address, family=family).close()
+
+
+def _check_the_certificate(settings: Settings) -> None:
+    if settings.tls_key and not settings.tls_cert:
+        raise InvalidRequest("--tls-key needs --tls-cert")
+    try:
+        if settings.tls_cert:
+            # With an empty password, an encrypted key is refused and nothing prompts for one.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, "")
+    except OSError as error:
+        raise InvalidRequest(
+            f"--tls-cert and --tls-key must be PEM files of a certificate and its unencrypted key: {error}"
+        ) from None
 
 
 def _require_a_key_beyond_loopback(settings: Settings) -> None:
@@ -81,6 +96,8 @@ def serve(flags: Mapping[str, object]) -> None:
             supervised=bool(settings.gpu),
             host=settings.host,
             port=settings.port,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
             lifespan="on",
             ws="none",
             proxy_headers=False,

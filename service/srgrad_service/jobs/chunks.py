@@ -1,6 +1,7 @@
 """Cutting a job into chunks, and running one. A chunk is a batch that needs no store."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -58,7 +59,11 @@ def submit_job(jobs: JobStore, context: Context, request: JobRequest, _: ItemCol
     )
     sample = request.items[:: total // _SAMPLED_ITEMS + 1]
     numbers = context.numbers
-    seconds = max(_batch(context, request.kind, options, sample).seconds - empty.seconds, A_WAIT)
+    try:
+        seconds = max(_batch(context, request.kind, options, sample).seconds - empty.seconds, A_WAIT)
+    except TooLarge:
+        # Items that are too large together may each be answered alone.
+        seconds = math.inf
     gpu = request.device == "gpu"
     size = min(int(_SECONDS_A_CHUNK * len(sample) / seconds), _MOST_ITEMS) * (_GPU_CHUNKS if gpu else 1)
     if request.keep:
@@ -78,7 +83,15 @@ def submit_job(jobs: JobStore, context: Context, request: JobRequest, _: ItemCol
         trees = _stored_trees(context, request.items)
         chunks = _chunks(context, request.items, size, trees)
         return jobs.create(
-            context.dataset.id, request.kind, total, size, json.dumps(options).encode(), chunks, trees, gpu
+            context.owner,
+            context.dataset.id,
+            request.kind,
+            total,
+            size,
+            json.dumps(options).encode(),
+            chunks,
+            trees,
+            gpu,
         )
 
     return empty._replace(seconds=A_WAIT + empty.seconds + total * _SECONDS_TO_STORE_AN_ITEM, run=run)
@@ -165,13 +178,22 @@ class Chunk:
         def run_alone(item: Any) -> Any:
             try:
                 return run([item], cancellation.within(options["timeout"]))[0]
-            except DeadlineExceeded as late:
-                return Results([failures({0: late})]).objects()[0]
+            except (DeadlineExceeded, TooLarge) as refusal:
+                return Results([failures({0: refusal})]).objects()[0]
+
+        def run_in_parts(items: list[Any], deadline: Deadline) -> list[Any]:
+            """Halve what is too large to answer, so that no item fails for another."""
+            try:
+                return run(items, deadline)
+            except TooLarge as refusal:
+                if not (half := len(items) // 2):
+                    return Results([failures({0: refusal})]).objects()
+            return run_in_parts(items[:half], deadline) + run_in_parts(items[half:], deadline)
 
         if not options.get("timeout"):
-            results = run(items, cancellation)
+            results = run_in_parts(items, cancellation)
         elif options.get("keep"):
-            results = run(items, cancellation.within(options["timeout"] * len(items)))
+            results = run_in_parts(items, cancellation.within(options["timeout"] * len(items)))
         else:
             results = [run_alone(item) for item in items]
         cancellation.check()

@@ -101,7 +101,7 @@ class JobRunner:
             running.abandon()
             with suppress(Unavailable):
                 self._jobs.put_back(running.job, running.attempt)
-                self._store.keep(_lease(running.job, running.chunk), b"", 0.001)
+                self._store.claim(_lease(running.job, running.chunk), 0, renewing=True)
 
     def _work(self) -> None:
         while not self._stopping:
@@ -128,18 +128,23 @@ class JobRunner:
                     self._collect(running)
                     self._running.remove(running)
                 elif time.monotonic() - running.leased > _LEASE / 4:
-                    self._store.keep(_lease(running.job, running.chunk), b"", _LEASE)
+                    self._store.claim(_lease(running.job, running.chunk), _LEASE, renewing=True)
                     running.leased = time.monotonic()
         for by_job in (self._untried, self._served, self._full_since):
             for ended in by_job.keys() - wanted:
                 del by_job[ended]
         if not jobs:
             self._outages.clear()
-        for job in sorted(jobs, key=lambda job: self._served.get(job.id, 0)):
+        # Keys take turns, and so do the jobs of each.
+        latest = {job.owner: self._served.get(job.id, 0) for job in sorted(jobs, key=self._last_served)}
+        for job in sorted(jobs, key=lambda job: (latest[job.owner], self._last_served(job))):
             with self._ending_if_hopeless(job):
                 self._launch(job)
         self._metrics.jobs.set(len(unfinished))
         self._metrics.chunks.set(len(self._running))
+
+    def _last_served(self, job: JobRecord) -> float:
+        return self._served.get(job.id, 0)
 
     @contextmanager
     def _ending_if_hopeless(self, job: JobRecord) -> Iterator[None]:
@@ -167,6 +172,7 @@ class JobRunner:
         if error is None:
             self._jobs.record(job, running.chunk, running.future.result())
             self._metrics.job_items.inc(len(job.items_of(running.chunk)))
+            self._metrics.worked(job.owner, time.monotonic() - running.started)
             self._full_since.pop(job.id, None)
         elif (
             isinstance(error, Unavailable | DeviceUnavailable)

@@ -14,7 +14,8 @@ from typing import Literal, NamedTuple
 
 import orjson
 
-from srgrad_engine.errors import TooLarge, quoted
+from srgrad_engine.errors import TooLarge
+from srgrad_service.access.keys import MAIN
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import Id, Record, is_id
 from srgrad_service.stores.store import Store
@@ -45,6 +46,7 @@ class JobRecord(Record):
     chunk_size: int
     created: float
     gpu: bool = False
+    owner: str = MAIN
 
     @property
     def chunks(self) -> int:
@@ -111,6 +113,7 @@ class JobStore:
 
     def create(
         self,
+        owner: str,
         dataset: str,
         kind: Literal["fit", "evaluate"],
         total: int,
@@ -120,7 +123,7 @@ class JobStore:
         trees: Mapping[str, bytes],
         gpu: bool,
     ) -> JobReply:
-        if len(self._store.keys(_QUEUE)) >= self._settings.max_jobs:
+        if sum(job.owner == owner for job in self.unfinished()) >= self._settings.max_jobs:
             raise Overloaded(f"{self._settings.max_jobs:,} jobs are unfinished; wait for one, or cancel one")
         job = JobRecord(
             format=4,
@@ -131,6 +134,7 @@ class JobStore:
             chunk_size=size,
             created=time.time(),
             gpu=gpu,
+            owner=owner,
         )
         self._store.add(_JOBS, job.id, job.encode())
         try:
@@ -156,18 +160,25 @@ class JobStore:
             end = JobEnd.decode(ended) if ended else None
             if not self._expired(end):
                 return JobRecord.decode(stored), end
-        raise JobNotFound(f"there is no job {quoted(job)}, or its results have expired")
+        raise JobNotFound.of(job)
+
+    def owner_of(self, job: str) -> str:
+        return self._read(job)[0].owner
 
     def status(self, job: str) -> JobReply:
         return self._status(*self._read(job))
 
-    def page(self, offset: int, limit: int) -> JobPage:
+    def kept(self) -> list[tuple[JobRecord, JobEnd | None]]:
+        """List the jobs that have not expired, newest first."""
         ids = self._store.keys(_JOBS)
         stored = zip(self._store.get(_JOBS, ids), self._store.get(_ENDS, ids), strict=True)
         jobs = [(JobRecord.decode(job), JobEnd.decode(end) if end else None) for job, end in stored if job]
-        jobs = sorted(
+        return sorted(
             (pair for pair in jobs if not self._expired(pair[1])), key=lambda pair: -pair[0].created
         )
+
+    def page(self, owner: str, offset: int, limit: int) -> JobPage:
+        jobs = [(job, end) for job, end in self.kept() if owner in (MAIN, job.owner)]
         return JobPage(jobs=[self._status(*pair) for pair in jobs[offset : offset + limit]], total=len(jobs))
 
     def _expired(self, end: JobEnd | None) -> bool:

@@ -20,6 +20,8 @@ from srgrad_engine.lru import Lru
 from srgrad_engine.parsing.parse import parse
 from srgrad_engine.parsing.printing import to_postfix
 from srgrad_engine.parsing.vocabulary import ExpressionLimits, Vocabulary
+from srgrad_service.access.claims import Claims
+from srgrad_service.access.keys import MAIN
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord, Record, is_id
 from srgrad_service.stores.store import Store
@@ -65,10 +67,16 @@ class _Held:
 _TREE, _RENEWED = attrgetter("tree"), attrgetter("renewed")
 
 
-class TreeStore:
-    """The trees that have been posted. Using one renews it in the store, later and off the request."""
+def _shelf(owner: str, dataset: str) -> str:
+    """Where an owner's trees of a dataset are kept, so that no key learns what another has tried."""
+    return dataset if owner == MAIN else f"{dataset}:{owner}"
 
-    def __init__(self, store: Store, limits: ExpressionLimits, settings: Settings) -> None:
+
+class TreeStore:
+    """The trees that each owner has posted. Using one renews it in the store, later and off the request."""
+
+    def __init__(self, store: Store, claims: Claims, limits: ExpressionLimits, settings: Settings) -> None:
+        self._claims = claims
         self._store, self._limits, self._idle = store, limits, settings.tree_ttl
         self._slack = self._idle / 10
         self.held: Lru[_Held] = Lru(settings.tree_cache_bytes // 2)
@@ -80,25 +88,36 @@ class TreeStore:
     def _hold(self, key: tuple[str, str], tree: Tree) -> None:
         self.held.put(key, _Held(tree, time.monotonic()), 700 + len(tree.postfix))
 
-    def register(self, dataset: DatasetRecord, tree: Tree) -> bool:
+    def register(self, owner: str, dataset: DatasetRecord, tree: Tree) -> bool:
         """True if the tree is new."""
-        key = dataset.id, tree.id
+        key = _shelf(owner, dataset.id), tree.id
         new = self._keep(key, tree)
         # An id stands for the structure alone, not for parameters that were declared and never used.
         self._hold(key, Tree.of(tree.tape))
         return new
 
-    def in_hand(self, dataset: str, ids: Sequence[str]) -> list[Tree | Refusal] | None:
+    def in_hand(self, owner: str, dataset: str, ids: Sequence[str]) -> list[Tree | Refusal] | None:
         """These trees, if none of them needs the store."""
-        keys = list(zip(repeat(dataset), ids))
+        keys = list(zip(repeat(_shelf(owner, dataset)), ids))
         found = self.held.peek_many(keys)
         if not all(found) or min(map(_RENEWED, found), default=math.inf) < time.monotonic() - self._slack:
             return None
         self.held.use_many(keys)
         return list(map(_TREE, found))
 
-    def find(self, dataset: DatasetRecord, ids: Sequence[str]) -> list[Tree | Refusal]:
-        keys, recent = [(dataset.id, id) for id in ids], time.monotonic() - self._slack
+    def find(self, owner: str, dataset: DatasetRecord, ids: Sequence[str]) -> list[Tree | Refusal]:
+        """The main key also finds the trees of the others."""
+        found = self._own(owner, dataset, ids)
+        if owner == MAIN and (lacking := [at for at, tree in enumerate(found) if isinstance(tree, Refusal)]):
+            for other in filter(None, self._claims.owners(dataset.id)):
+                for at, tree in zip(
+                    lacking, self._own(other, dataset, [ids[at] for at in lacking]), strict=True
+                ):
+                    found[at] = tree if isinstance(tree, Tree) else found[at]
+        return found
+
+    def _own(self, owner: str, dataset: DatasetRecord, ids: Sequence[str]) -> list[Tree | Refusal]:
+        keys, recent = list(zip(repeat(_shelf(owner, dataset.id)), ids)), time.monotonic() - self._slack
         found = self.held.get_many(keys)
         stale = {
             key: held for key, held in zip(keys, found, strict=True) if not held or held.renewed < recent

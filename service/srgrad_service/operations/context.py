@@ -16,6 +16,7 @@ from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidRequest, Refusal, TooLarge
 from srgrad_engine.losses.choosing import default_loss
 from srgrad_engine.losses.loss import Loss
+from srgrad_service.access.keys import MAIN
 from srgrad_service.datasets.backends import Backends
 from srgrad_service.models.parser import Parser, Setting
 from srgrad_service.settings import Settings
@@ -52,7 +53,7 @@ class Context:
     `table` is the dataset's, if that is mapped already. `rows_evaluated` counts a row once for each pass.
     A request for the GPU has the set of the trees that it has `declined`. One that is `placed` runs where
     it may take its time over programs. `in_arrow` says how the reply will be written. `target` is the
-    one that is chosen for the items at hand.
+    one that is chosen for the items at hand. `owner` is that of the request's key.
     """
 
     settings: Settings
@@ -64,6 +65,7 @@ class Context:
     deadline: Deadline
     placed: bool
     in_arrow: bool = False
+    owner: str = MAIN
     rows_evaluated: int = 0
     numbers: int = 0
     declined: set[bytes] | None = None
@@ -109,6 +111,13 @@ class Context:
             raise TooLarge(
                 f"the reply would hold {numbers:,} numbers, about {size:,} bytes,"
                 f" and may have {most:,}; {way_out}"
+            )
+
+    def require_room_for_text(self, characters: int, way_out: str) -> None:
+        """For names that a reply repeats. They are the user's own, and may have any length."""
+        if characters > (most := self.settings.max_reply_bytes):
+            raise TooLarge(
+                f"the reply's names would take {characters:,} bytes, and may take {most:,}; {way_out}"
             )
 
     def prepared(

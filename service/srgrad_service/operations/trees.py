@@ -40,7 +40,9 @@ def add_tree(trees: TreeStore, context: Context, request: TreeRequest, _: ItemCo
     tree = _only(context, context.parser.trees(context.setting, [request.expression], reading))
     return Prepared(
         A_WAIT,
-        lambda: _described(context, tree, not trees.register(context.dataset, tree), reading.parameters),
+        lambda: _described(
+            context, tree, not trees.register(context.owner, context.dataset, tree), reading.parameters
+        ),
     )
 
 

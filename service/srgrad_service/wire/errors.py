@@ -1,6 +1,6 @@
 """The refusals that only a service can make, and how any refusal is written on the wire."""
 
-from srgrad_engine.errors import InvalidExpression, Refusal
+from srgrad_engine.errors import InvalidExpression, Refusal, quoted
 from srgrad_service.wire.replies import Error
 
 
@@ -11,7 +11,7 @@ class Unauthorized(Refusal):
 
 
 class Forbidden(Refusal):
-    """A web page of another site has made the request."""
+    """The route is for the main key alone, or a web page of another site has made the request."""
 
     code = "forbidden"
 
@@ -26,6 +26,10 @@ class DatasetNotFound(Refusal):
     """No dataset has this id."""
 
     code = "dataset_not_found"
+
+    @classmethod
+    def of(cls, dataset: str) -> "DatasetNotFound":
+        return cls(f"there is no dataset {quoted(dataset)}; register it with POST /v1/datasets")
 
 
 class TreeNotFound(Refusal):
@@ -44,6 +48,16 @@ class JobNotFound(Refusal):
     """No job has this id."""
 
     code = "job_not_found"
+
+    @classmethod
+    def of(cls, job: str) -> "JobNotFound":
+        return cls(f"there is no job {quoted(job)}, or its results have expired")
+
+
+class KeyNotFound(Refusal):
+    """No key has this name."""
+
+    code = "key_not_found"
 
 
 class Unavailable(Refusal):

@@ -506,6 +506,37 @@ class JobPage(Described):
     """How many there are on all pages."""
 
 
+class NewKey(Described):
+    """A key that has just been made."""
+
+    name: str
+    """As it was given."""
+    key: str
+    """The bearer key. It is not stored, and is never shown again."""
+
+
+class KeyUse(Described):
+    """What a key has in the service."""
+
+    name: str
+    """As it was given."""
+    created: float
+    """In seconds since 1970."""
+    datasets: int
+    """How many it has registered and not deleted."""
+    stored_bytes: int
+    """Of their columns. A dataset that several keys have registered counts for each."""
+    jobs: int
+    """How many of its jobs are kept, finished or not."""
+
+
+class KeyList(Described):
+    """The keys that have not been revoked."""
+
+    keys: list[KeyUse]
+    """In the order of their names."""
+
+
 class JobResults(Described):
     """The results of some of a job's items, in order."""
 

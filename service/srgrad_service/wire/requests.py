@@ -3,6 +3,7 @@
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Discriminator,
@@ -22,6 +23,16 @@ Many: TypeAlias = Annotated[list[Entry], Field(fail_fast=True)]
 Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**53)]
 Positive: TypeAlias = Annotated[int, Field(ge=1, lt=2**53)]
 Vector: TypeAlias = Many[FiniteFloat]
+
+
+def _as_text(name: str) -> str:
+    # JSON can spell half of a surrogate pair, which no reply could carry back.
+    if not name.isascii() and name != name.encode(errors="replace").decode():
+        raise ValueError("a name must be Unicode text")
+    return name
+
+
+Name: TypeAlias = Annotated[str, AfterValidator(_as_text)]
 Expression: TypeAlias = str | list[Any] | dict[str, Any]
 Dialect: TypeAlias = Literal["srtree", "operon", "gplearn", "deap", "pysr", "julia", "r", "matlab", "excel"]
 Method: TypeAlias = Literal["auto", "lm", "lbfgs", "adam"]
@@ -46,7 +57,7 @@ def _count(value: object) -> str:
 
 # A value for each entry of theta, or for some of them by name.
 ForEach: TypeAlias = Annotated[
-    Annotated[Many[Entry], Tag("[list]")] | Annotated[dict[str, Entry], Tag("[object]")],
+    Annotated[Many[Entry], Tag("[list]")] | Annotated[dict[Name, Entry], Tag("[object]")],
     Discriminator(_shape),
 ]
 Confidence: TypeAlias = Annotated[float, Field(gt=0, lt=1)]
@@ -147,6 +158,13 @@ class MatrixBody(Body):
     """The standard deviation of each target."""
     missing: Literal["error", "drop"] = "error"
     """`drop` leaves out each row that has a missing cell."""
+
+
+class KeyRequest(Body):
+    """A key to make."""
+
+    name: Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$")]
+    """Whose it is: up to 64 letters, digits and `_.@-`."""
 
 
 class ShardsBody(Body):
@@ -272,7 +290,7 @@ class Names(Body):
     """The tool or language that wrote the text."""
     variables: Literal["names", "positions"] | None = None
     """Whether a name such as x0 is a column's name or a feature's position, where it could be either."""
-    parameters: Many[str] | None = None
+    parameters: Many[Name] | None = None
     """Names for the first entries of theta."""
 
 

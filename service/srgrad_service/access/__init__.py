@@ -1,0 +1,1 @@
+"""Who may use the service, and whose each dataset is."""
