@@ -77,8 +77,9 @@ def test_missing_and_bad_labels(server, client):
     assert data.labels("well") == {"a": 1, "b": 1}
     with pytest.raises(InvalidDataset, match=r"row 1, column 'dose': 0\.5 is no label"):
         client.register({"dose": [1, 0.5], "y": [1, 2]}, categories="dose")
+    assert client.register(COLUMNS).ignored == ["well"]
     with pytest.raises(InvalidDataset, match="in `categories`"):
-        client.register(COLUMNS)
+        client.register(COLUMNS, features=["well", "x"])
     with pytest.raises(NotFound, match="no category 'y'"):
         data.labels("y")
     body = {"columns": {"well": [["a"]], "y": [1]}, "categories": ["well"]}

@@ -236,3 +236,8 @@ def test_dashes_under_the_header_are_no_missing_row(server, dashes):
         send(server, f"x,y\n{dashes}\n1,2\n3,4\n").json().get("id")
         == send(server, "x,y\n1,2\n3,4\n").json()["id"]
     )
+
+
+@pytest.mark.parametrize("role", ["weights", "sigma"])
+def test_an_empty_name_is_no_column(server, role):
+    assert "no column ''" in refusal(send(server, "x,y\n1,2\n", **{role: ""}), 422, "invalid_dataset")

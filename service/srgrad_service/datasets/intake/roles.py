@@ -40,7 +40,7 @@ def assign_roles(sheet: Sheet, roles: Roles, holds_no_numbers: Callable[[str], b
     targets, sigmas = _targets_and_sigmas(roles, names)
     # Beside `melt`, a target that is no column names the stacked one.
     new_name = targets.pop() if roles.melt and len(targets) == 1 and targets[0] not in names else None
-    given = [name for name in (*targets, roles.weights, *sigmas) if name]
+    given = [name for name in (*filter(None, targets), roles.weights, *sigmas) if name is not None]
     features, categories = _listed(roles.features, names), _listed(roles.categories, names) or []
     rest = _without_a_role(names, [*given, *(features or ()), *categories])
     ignored = [name for name in rest if name in sheet.index or _SAVED_INDEX.fullmatch(name)]
