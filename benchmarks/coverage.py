@@ -68,7 +68,7 @@ def coverage(client: Client, noise: str, rows: int, trials: int = TRIALS) -> lis
     return [
         *(share([fit.report.intervals[at] for fit in fits], truth[at]) for at in range(2)),
         share([each.confidence_band for each in bands], mean),
-        share([each.prediction_band for each in bands], rng.normal(mean, 0.1, trials)),
+        np.nan if loss else share([each.prediction_band for each in bands], rng.normal(mean, 0.1, trials)),
     ]
 
 

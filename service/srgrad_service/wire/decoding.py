@@ -101,4 +101,4 @@ def refusal_for(errors: Sequence[Mapping[str, Any]], fields: Sequence[str] = ())
     message = error["msg"].removeprefix("Value error, ")
     shown = "" if isinstance(error["input"], dict | list) else f", not {quoted(error['input'])}"
     kind = InvalidTheta if path[:1] == ["theta"] else InvalidRequest
-    return kind(f"{place}: {message[0].lower()}{message[1:]}{shown}")
+    return kind(f"{place}: {message[0].lower()}{message[1:]}{shown}".removeprefix(": "))

@@ -488,7 +488,9 @@ class FitOptions(EvaluateOptions, Limits, Intervals):
 
     @model_validator(mode="after")
     def _with_a_report(self) -> Self:
-        unused = {"confidence", "errors", "interval_method", "resamples"} & self.model_fields_set
+        # Some generated clients send every default.
+        given = self.model_fields_set & Intervals.model_fields.keys() - {"derived"}
+        unused = {name for name in given if getattr(self, name) != Intervals.model_fields[name].default}
         unused -= {"errors"} if getattr(self, "standard_errors", False) else set()
         if unused and not (self.report or self.derived):
             raise ValueError(f"`{min(unused)}` needs `report` or `derived`")

@@ -34,6 +34,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     #[rustfmt::skip]
     let data = datasets_api::register(
         &server, body, None, None, None, None, None, None, None, None, None, None, None, None,
+        None, None, None, None, None, None,
     )?;
     println!("rows {}", data.rows);
 
