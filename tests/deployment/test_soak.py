@@ -67,7 +67,7 @@ class MixedWork:
         assert [result.loss for result in results] == pytest.approx([expected] * 300)
 
     def systems(self, _):
-        fit = self.whole.fit("u' = -t0*u; u(0) = t1; y = u", [2, 1], rows=range(100))
+        fit = self.whole.fit("du/dx0 = -t0*u; u(0) = t1; y = u", [2, 1], rows=range(100))
         assert fit.theta == pytest.approx([1, 2], rel=1e-5)
 
     def job(self, turn):
