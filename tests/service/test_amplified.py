@@ -66,3 +66,12 @@ def test_an_item_too_large_to_answer_fails_alone_in_its_job(tmp_path):
             results = data.submit([*models[:place], "t0[g]*x", *models[place:]]).wait()
             assert [at for at, fit in enumerate(results) if fit.error] == [place]
             assert results[place].error.code == "too_large"
+
+
+def test_a_fit_with_labels_gives_its_best_so_far_at_the_deadline(alone):
+    x = np.linspace(0, 9, 400)
+    columns = {"g": [0, 1] * 200, "x": x.tolist(), "y": np.cos(x * x).tolist()}
+    data = alone.register({"columns": columns, "categories": ["g"]})
+    endless = {"method": "adam", "max_iterations": 10**9, "restarts": 1_000_000}
+    fit = data.ask("fit", expression="t0[g]*sin(t1*x)", theta=[1, 1], timeout=0.5, **endless)
+    assert (fit["stop"], fit["names"]) == ("deadline", ["t0[0]", "t0[1]", "t1"])

@@ -19,7 +19,6 @@ def entry_names(context: Context, layout: Layout, copies: int = 1) -> list[str]:
     """Name the entries, if the reply has room for so many `copies`. The list must not be changed."""
 
     def labels_of(category: int) -> Sequence[object]:
-        context.deadline.check()
         return context.backends.labels.of(context.dataset, category).ordered
 
     context.require_room_for_text(
