@@ -40,9 +40,10 @@ def decoded_bytes(parts: Iterable[bytes | bytearray]) -> int:
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """JSON has no cycles, and looking for them among millions of new lists would stop every thread."""
-    enabled = gc.isenabled()
-    gc.disable()
+    """Pause garbage collection, which would stop every thread to walk millions of new lists."""
+    # Only the thread that finds it on turns it off, so that it is always turned on again.
+    if enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:
