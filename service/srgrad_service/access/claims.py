@@ -4,6 +4,7 @@ A dataset without any claim is the main key's, as all are that were stored befor
 """
 
 from srgrad_service.access.keys import MAIN
+from srgrad_service.stores.records import is_id
 from srgrad_service.stores.store import Store
 
 
@@ -36,6 +37,9 @@ class Claims:
         return (owner, dataset) in self._seen
 
     def sees(self, owner: str, dataset: str) -> bool:
+        """Whether an owner may use a dataset: the main key any, and another those that it claims."""
+        if not is_id(dataset):
+            return False
         if owner == MAIN:
             return True
         if claimed := self._store.has(_datasets_of(owner), dataset):

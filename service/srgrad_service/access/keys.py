@@ -26,7 +26,7 @@ def name_of(owner: str) -> str:
 
 
 def _hash(key: bytes) -> str:
-    """A key is random and long, so a fast hash is as safe as a slow one."""
+    """Hash a key for the store. It is random and long, so a fast hash is as safe as a slow one."""
     return hashlib.sha256(key).hexdigest()
 
 
@@ -65,7 +65,7 @@ class Keys:
         _log.info("a key was revoked", extra={"key_name": name})
 
     def records(self) -> list[KeyRecord]:
-        """In the order of their names."""
+        """List the keys, in the order of their names."""
         stored = filter(None, self._store.get(_BY_HASH, self._store.keys(_BY_HASH)))
         return sorted(map(KeyRecord.decode, stored), key=lambda record: name_of(record.owner))
 

@@ -143,7 +143,7 @@ class Catalog:
         schemas: dict[Schema, Schema] = {}
 
         def read_sharing_names(dataset: str) -> DatasetRecord:
-            if not (is_id(dataset) and self._claims.sees(owner, dataset)):
+            if not self._claims.sees(owner, dataset):
                 raise DatasetNotFound.of(dataset)
             record = self.read(dataset)
             return record.model_copy(update={"columns": schemas.setdefault(record.columns, record.columns)})
@@ -184,7 +184,7 @@ class Catalog:
     def delete(self, owner: str, dataset: str, purge: bool) -> None:
         """Give up an owner's claim or, to `purge`, every claim. The dataset goes with the last of them."""
         with self._columns.lock():
-            if not (is_id(dataset) and self._claims.sees(owner, dataset)):
+            if not self._claims.sees(owner, dataset):
                 raise DatasetNotFound.of(dataset)
             owners = self._claims.owners(dataset) or [MAIN]
             if not purge and owner not in owners:

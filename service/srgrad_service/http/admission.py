@@ -14,7 +14,6 @@ from srgrad_service.http.callers import CALLER, Caller
 from srgrad_service.http.origins import Origins
 from srgrad_service.http.queues import Queues
 from srgrad_service.service import Service
-from srgrad_service.stores.records import is_id
 from srgrad_service.wire.errors import DatasetNotFound, Forbidden, JobNotFound, Unauthorized
 
 _OPEN = ("/healthz", "/readyz")
@@ -61,7 +60,7 @@ class Admission:
         if top == "metrics" or kind == "keys":
             raise Forbidden("only SRGRAD_API_KEY may use this route")
         unseen = kind == "datasets" and id and not claims.in_hand(owner, id)
-        if unseen and not (bool(is_id(id)) and await self._light.run(partial(claims.sees, owner, id))):
+        if unseen and not await self._light.run(partial(claims.sees, owner, id)):
             raise DatasetNotFound.of(id)
         if kind == "jobs" and id and await self._light.run(partial(jobs.owner_of, id)) != owner:
             raise JobNotFound.of(id)

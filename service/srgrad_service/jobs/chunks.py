@@ -177,9 +177,9 @@ class Chunk:
 
         def run_alone(item: Any) -> Any:
             try:
-                return run([item], cancellation.within(options["timeout"]))[0]
-            except (DeadlineExceeded, TooLarge) as refusal:
-                return Results([failures({0: refusal})]).objects()[0]
+                return run_in_parts([item], cancellation.within(options["timeout"]))[0]
+            except DeadlineExceeded as late:
+                return Results([failures({0: late})]).objects()[0]
 
         def run_in_parts(items: list[Any], deadline: Deadline) -> list[Any]:
             """Halve what is too large to answer, so that no item fails for another."""

@@ -136,7 +136,7 @@ class JobRunner:
         if not jobs:
             self._outages.clear()
         # Keys take turns, and so do the jobs of each.
-        latest = {job.owner: self._served.get(job.id, 0) for job in sorted(jobs, key=self._last_served)}
+        latest = {job.owner: self._last_served(job) for job in sorted(jobs, key=self._last_served)}
         for job in sorted(jobs, key=lambda job: (latest[job.owner], self._last_served(job))):
             with self._ending_if_hopeless(job):
                 self._launch(job)

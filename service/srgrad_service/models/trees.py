@@ -106,7 +106,7 @@ class TreeStore:
         return list(map(_TREE, found))
 
     def find(self, owner: str, dataset: DatasetRecord, ids: Sequence[str]) -> list[Tree | Refusal]:
-        """The main key also finds the trees of the others."""
+        """Look up an owner's trees by id. The main key also finds those of the others."""
         found = self._own(owner, dataset, ids)
         if owner == MAIN and (lacking := [at for at, tree in enumerate(found) if isinstance(tree, Refusal)]):
             for other in filter(None, self._claims.owners(dataset.id)):
