@@ -9,7 +9,6 @@ import argparse
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -234,14 +233,16 @@ def with_reports() -> Row:
     )
 
 
-def _seconds_a_request(url: str, script: Path) -> float:
-    command = [*on_cores(CORES[1:2]), "wrk", "-t1", "-c64", "-d1s", "-s", str(script), url]
-    report = subprocess.check_output(command, text=True)
-    assert "Non-2xx" not in report, report
-    return 1 / float(re.findall(r"Requests/sec:\s*([\d.]+)", report)[0])
+def _load(url: str, script: Path, connections: int) -> tuple[float, float]:
+    """The seconds for each request, and the 99th percentile of their latencies."""
+    command = [*on_cores(CORES[1:2]), "wrk", "-t1", f"-c{connections}", f"-d{1 + connections // 250}s"]
+    report = subprocess.check_output([*command, "--timeout", "10s", "-s", str(script), url], text=True)
+    assert not re.search("Non-2xx|Socket errors", report), report
+    [rate], [microseconds] = (re.findall(rf"{name}:\s*([\d.]+)", report) for name in ("Requests/sec", "p99"))
+    return 1 / float(rate), float(microseconds) / 1e6
 
 
-def against_an_idle_handler() -> Row:
+def against_an_idle_handler(connections: int) -> Row:
     data, port = dataset(1000), free_port()
     trees = finite_trees("mixed", 64, data)
     command = [*on_cores(CORES[:1]), BIN / "uvicorn", "benchmarks.idle_app:app", "--app-dir", Path.cwd()]
@@ -263,20 +264,21 @@ def against_an_idle_handler() -> Row:
             f"bodies = {{{', '.join(f'[[{body}]]' for body in bodies)}}}\nsent = 0\n"
             "request = function() sent = sent % #bodies + 1\n"
             "  return wrk.format('POST', nil, {['Content-Type'] = 'application/json'}, bodies[sent]) end\n"
+            "done = function(_, latency) print('p99: ' .. latency:percentile(99)) end\n"
         )
         urls = [
             f"{root}/v1/datasets/{registered.id}/evaluate"
             for root in (f"http://127.0.0.1:{port}", server.url)
         ]
-        runs = [[_seconds_a_request(url, script) for url in urls] for _ in range(11)]
-    theirs, ours = map(statistics.median, zip(*runs, strict=True))
+        runs = [[_load(url, script, connections) for url in urls] for _ in range(11)]
+    (theirs, their_p99), (ours, our_p99) = np.median(runs, axis=0)
     return Row(
-        "Single requests, 1,000 rows, 64 connections",
+        f"Single requests, 1,000 rows, {connections:,} connections",
         "idle FastAPI",
         theirs,
         ours,
         1,
-        f"{1 / ours:,.0f} a second",
+        f"{1 / ours:,.0f} a second; 99% within {1000 * our_p99:.0f} ms, against {1000 * their_p99:.0f}",
     )
 
 
@@ -359,7 +361,7 @@ def main() -> None:
         *zip([on_two_shards, with_reports]),
     ]
     if len(CORES) > 1 and shutil.which("wrk"):
-        comparisons.append((against_an_idle_handler,))
+        comparisons += [(against_an_idle_handler, 64), (against_an_idle_handler, 1000)]
     else:
         print("Single requests are not measured: that needs wrk and a second core.")
     if len(CORES) > 1:
