@@ -70,6 +70,16 @@ def test_an_offer_to_upgrade_is_declined_however_the_bytes_arrive(server, data, 
         assert b"".join(iter(lambda: connection.recv(4096), b"")).count(b'"loss":2.5') == 2
 
 
+def test_a_body_that_looks_like_an_offer_is_left_as_it_is(server):
+    reply = server.post(
+        "/v1/datasets", b"kind,y\nupgrade: a,1\nUpgrade: b,2\n", params={"categories": "kind"}
+    )
+    assert server.http.get(f"/v1/datasets/{reply.json()['id']}/categories/kind").json()["labels"] == [
+        "Upgrade: b",
+        "upgrade: a",
+    ]
+
+
 def test_the_client_works_over_tls_and_checks_the_certificate(tmp_path, monkeypatch):
     cert, key = certificate(tmp_path)
     with Server(tmp_path, tls_cert=cert, tls_key=key, api_key="main", workers=2) as server:

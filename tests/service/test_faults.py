@@ -39,14 +39,14 @@ def test_a_killed_worker_is_replaced_and_its_sibling_serves(tmp_path):
         assert sibling in server.workers()
 
 
-def test_a_worker_that_dies_while_its_health_is_asked_is_replaced(tmp_path):
+def test_a_worker_that_dies_while_it_hangs_is_replaced(tmp_path):
     with Server(tmp_path, workers=2) as server:
         sibling = server.workers()[0]
         # The second victim is the first one's replacement.
         for started in (3, 4):
             [victim] = set(server.workers()) - {sibling}
             victim.suspend()
-            # The supervisor asks twice a second.
+            # The supervisor looks twice a second.
             time.sleep(1.5)
             victim.kill()
             eventually(lambda started=started: server.started_workers() == started)

@@ -9,9 +9,6 @@ from starlette.types import Receive, Scope
 from srgrad_engine.errors import TooLarge
 from srgrad_service.wire.errors import RequestTimeout
 
-# Set in a request's scope once all of its body is at hand.
-ARRIVED = "srgrad.arrived"
-
 
 def declared_length(scope: Scope) -> int | None:
     for name, value in scope["headers"]:
@@ -48,13 +45,4 @@ async def body_parts(scope: Scope, receive: Receive, limit: int, patience: float
 
 
 async def small_body(scope: Scope, receive: Receive, limit: int, patience: float) -> bytes:
-    """As `body_parts`, joined. Most have come with their head, and need no timer."""
-    if ARRIVED not in scope:
-        return b"".join([part async for part in body_parts(scope, receive, limit, patience)])
-    message = await receive()
-    if message["type"] != "http.request":
-        raise ClientDisconnect
-    body: bytes = message["body"]
-    if len(body) > limit:
-        raise _too_long(limit)
-    return body
+    return b"".join([part async for part in body_parts(scope, receive, limit, patience)])

@@ -18,7 +18,7 @@ from starlette.types import Message
 
 from srgrad._transport import Formats, NotSent, Reply
 from srgrad_service.hardware.kernels import prepare_kernels
-from srgrad_service.http.unix import UnixTransport, serve_on_socket
+from srgrad_service.http.unix import THREAD, UnixTransport, serve_on_socket
 from srgrad_service.settings import Settings
 
 _PART = 1 << 20
@@ -49,7 +49,7 @@ class LocalTransport:
             held.callback(service.close)
             self._app = create_app(service, described=False)
             self._loop = asyncio.new_event_loop()
-            threading.Thread(target=_serve, args=[self._loop], name="srgrad-local", daemon=True).start()
+            threading.Thread(target=_serve, args=[self._loop], name=THREAD, daemon=True).start()
             held.callback(self._loop.call_soon_threadsafe, self._loop.stop)
             held.enter_context(serve_on_socket(self._app, self._socket, self._loop))
             self._closing = weakref.finalize(self, _close, self._owner, held.pop_all())
@@ -135,6 +135,6 @@ def _close(owner: int, held: ExitStack) -> None:
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     loop.run_forever()
-    # Connections that were just closed let go of their sockets in the next turn.
-    loop.run_until_complete(asyncio.sleep(0))
+    if ending := asyncio.all_tasks(loop):
+        loop.run_until_complete(asyncio.wait(ending))
     loop.close()

@@ -20,6 +20,7 @@ from srgrad_service.stores.opening import open_store
 
 # Longer than the idle time of clients and proxies, so that they are the ones to close a connection.
 _KEEP_ALIVE = 620
+_log = logging.getLogger(__name__)
 
 
 def _logging(level: str) -> dict[str, Any]:
@@ -52,8 +53,12 @@ def _check(settings: Settings) -> None:
         require_bindings(settings.gpu)
     open_store(settings).close()
     tempfile.TemporaryFile(dir=settings.data_dir).close()
+    _listen(settings).close()
+
+
+def _listen(settings: Settings) -> socket.socket:
     family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
-    socket.create_server(address, family=family).close()
+    return socket.create_server(address, family=family, dualstack_ipv6=family == socket.AF_INET6)
 
 
 def _check_the_certificate(settings: Settings) -> None:
@@ -89,13 +94,15 @@ def serve(flags: Mapping[str, object]) -> None:
     _require_a_key_beyond_loopback(settings)
     _check(settings)
     warm_kernels()
-    with tempfile.TemporaryDirectory(prefix="srgrad-") as run_dir:
+    with tempfile.TemporaryDirectory(prefix="srgrad-") as run_dir, _listen(settings) as listener:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = run_dir
+        host, port, *_ = listener.getsockname()
+        scheme = "https" if settings.tls_cert else "http"
+        _log.info("serving on %s://%s:%d", scheme, f"[{host}]" if ":" in host else host, port)
         run_workers(
+            listener,
             settings.workers,
             supervised=bool(settings.gpu),
-            host=settings.host,
-            port=settings.port,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
             lifespan="on",

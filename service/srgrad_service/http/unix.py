@@ -1,22 +1,23 @@
 """Both ends of the Unix socket by which other processes reach a local client's service."""
 
 import asyncio
+import logging
 import os
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from weakref import WeakSet
 
 from starlette.types import ASGIApp
-from uvicorn import Config
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.server import ServerState
+from uvicorn import Config, Server
 
 from srgrad._transport import Formats, NotSent, Reply, converse
+from srgrad_service.http.connection import Connection
 
+THREAD = "srgrad-local"
 _BACKLOG = 1024
 _listeners: WeakSet[socket.socket] = WeakSet()
 
@@ -29,7 +30,7 @@ def _leave_listeners() -> None:
 
 @contextmanager
 def serve_on_socket(app: ASGIApp, path: Path, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """`loop` runs in another thread."""
+    """`loop` runs in a thread of the name `THREAD`. The server's task ends shortly after this does."""
     listener = socket.socket(socket.AF_UNIX)
     try:
         listener.bind(str(path))
@@ -40,26 +41,27 @@ def serve_on_socket(app: ASGIApp, path: Path, loop: asyncio.AbstractEventLoop) -
         return
     listener.listen(_BACKLOG)
     _listeners.add(listener)
-    config = Config(app, ws="none", interface="asgi3", log_config=None, proxy_headers=False)
-    config.load()
-    state = ServerState()
 
-    def protocol() -> HttpToolsProtocol:
-        made = HttpToolsProtocol(config, state, {})
-        # The option of this name would silence every other uvicorn in the process too.
-        made.access_log = False
-        return made
+    class Noted(Connection):
+        def connection_made(self, transport: asyncio.BaseTransport) -> None:
+            self._socket = transport.get_extra_info("socket")
+            connections.add(self)
+            super().connection_made(transport)
 
-    starting = loop.create_server(protocol, sock=listener, backlog=_BACKLOG)
-    server = asyncio.run_coroutine_threadsafe(starting, loop).result()
+        def end(self) -> None:
+            """Closing alone ends nothing while a forked process holds the same socket."""
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+    connections: WeakSet[Noted] = WeakSet()
+    quiet: dict[str, Any] = {"ws": "none", "lifespan": "off", "log_config": None, "proxy_headers": False}
+    server = Server(Config(app, http=Noted, interface="asgi3", workers=1, backlog=_BACKLOG, **quiet))
+    asyncio.run_coroutine_threadsafe(server.serve([listener]), loop)
 
     def stop() -> None:
-        server.close()
-        for connection in list(state.connections):
-            # Closing alone ends nothing while a forked process holds the same socket.
-            with suppress(OSError):
-                connection.transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-            connection.transport.close()
+        server.should_exit = True
+        for connection in connections:
+            connection.end()
 
     try:
         yield
@@ -94,5 +96,8 @@ class UnixTransport:
         """It holds nothing open."""
 
 
+# The options that silence uvicorn would do so for every other server in the user's process too.
+for _logger in ("uvicorn.access", "uvicorn.error"):
+    logging.getLogger(_logger).addFilter(lambda record: record.threadName != THREAD)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_listeners)
