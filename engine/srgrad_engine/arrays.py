@@ -4,7 +4,7 @@ import struct
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, islice, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +21,9 @@ Record: TypeAlias = Any
 # An expression in postfix order, one (code, payload) row a node. The payload of a leaf is
 # its value or its index; that of an operator is 0.
 Tape: TypeAlias = Floats
+
+# No other thread runs while Python's numbers are converted, so that is done for so many at a time.
+_AT_ONCE = 1 << 19
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -51,11 +54,18 @@ class Ragged:
     @classmethod
     def of(cls, vectors: Sequence[Sequence[float] | Floats]) -> "Ragged":
         """`struct` reads Python's numbers three times as fast as NumPy, and refuses None."""
-        numbers: list[float] = []
-        deque(map(numbers.extend, vectors), 0)
-        values, offsets = np.empty(len(numbers)), np.zeros(len(vectors) + 1, np.int64)
-        struct.pack_into(f"{len(values)}d", values.data, 0, *numbers)
+        offsets = np.zeros(len(vectors) + 1, np.int64)
         struct.pack_into(f"{len(vectors)}q", offsets.data, 8, *accumulate(map(len, vectors)))
+        values = np.empty(offsets[-1])
+        if len(values) <= _AT_ONCE:
+            numbers: list[float] = []
+            deque(map(numbers.extend, vectors), 0)
+            struct.pack_into(f"{len(values)}d", values.data, 0, *numbers)
+            return cls(values, offsets)
+        entries = chain.from_iterable(vectors)
+        for first in range(0, len(values), _AT_ONCE):
+            count = min(_AT_ONCE, len(values) - first)
+            struct.pack_into(f"{count}d", values.data, 8 * first, *islice(entries, count))
         return cls(values, offsets)
 
     @classmethod
@@ -90,7 +100,8 @@ class Ragged:
 
     def places(self, indices: Ints) -> Ints:
         """Where in `values` these vectors lie."""
-        return runs(self.offsets[indices], self.lengths[indices])
+        firsts = self.offsets[indices]
+        return runs(firsts, self.offsets[1:][indices] - firsts)
 
     def part(self, vectors: range) -> "Ragged":
         """These vectors, in the same memory."""
@@ -98,7 +109,8 @@ class Ragged:
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, indices: Ints) -> "Ragged":
-        return Ragged(self.values[self.places(indices)], offsets_of(self.lengths[indices]))
+        lengths = self.offsets[1:][indices] - self.offsets[indices]
+        return Ragged(self.values[runs(self.offsets[indices], lengths)], offsets_of(lengths))
 
     def shortened(self, count: int) -> "Ragged":
         """Without so many values at the end of each vector."""
@@ -107,5 +119,7 @@ class Ragged:
         return Ragged(self.values[kept], self.offsets - count * np.arange(len(self.offsets)))
 
     def lists(self) -> list[list[float]]:
+        if len(self.values) > _AT_ONCE:
+            return [self[index].tolist() for index in range(len(self))]
         numbers = self.values.tolist()
         return [numbers[begin:end] for begin, end in pairwise(self.offsets.tolist())]
