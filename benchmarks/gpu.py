@@ -39,7 +39,7 @@ def fit(
     """The seconds, and the losses."""
     texts, thetas = [tree.text for tree in trees], [tree.theta for tree in trees]
     options = api.FitOptions(
-        "lm", "local", Settings(10, 1e-10, 0, 512, 0.1, float32), 0, False, False, False, None, 0
+        "lm", "local", Settings(10, 1e-10, 0, 512, 0.1, float32), 0, False, False, False, None
     )
     started = time.perf_counter()
     parsed = parse_many(texts, Vocabulary(table.schema, ExpressionLimits()), ParseContext())

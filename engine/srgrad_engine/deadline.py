@@ -8,6 +8,8 @@ import numpy as np
 
 from srgrad_engine.errors import DeadlineExceeded
 
+_SECONDS_TO_FINISH = 0.8
+
 
 def _now() -> float:
     return time.clock_gettime(time.CLOCK_MONOTONIC)
@@ -16,10 +18,10 @@ def _now() -> float:
 class Deadline:
     """A moment on the monotonic clock. Kernels read it from `moment`, so another thread can cancel them."""
 
-    __slots__ = ("_dependents", "moment")
+    __slots__ = ("_dependents", "_origin", "moment")
 
     def __init__(self, seconds: float = math.inf) -> None:
-        self.moment = np.array([_now() + seconds])
+        self.moment = self._origin = np.array([_now() + seconds])
         self._dependents: list[Deadline] = []
 
     @property
@@ -32,7 +34,7 @@ class Deadline:
             dependent.cancel()
 
     def extended(self, seconds: float) -> "Deadline":
-        """A later deadline, which is cancelled with this one."""
+        """A deadline so many seconds later, which is cancelled with this one."""
         return self._linked(lambda moment: moment + seconds)
 
     def within(self, seconds: float) -> "Deadline":
@@ -41,10 +43,19 @@ class Deadline:
 
     def _linked(self, moved: Callable[[float], float]) -> "Deadline":
         linked = Deadline()
+        linked._origin = self._origin
         self._dependents.append(linked)
         linked.moment[0] = moved(self.moment.item())
         return linked
 
-    def check(self) -> None:
-        if self.remaining < 0:
+    def check(self, grace: float = 0) -> None:
+        if self.remaining < -grace:
+            raise DeadlineExceeded
+
+    def check_overdue(self) -> None:
+        """Raise if the deadline that this one comes from is cancelled, or so long past that all must end.
+
+        Until then, work may finish and write what it has reached.
+        """
+        if self._origin.item() + _SECONDS_TO_FINISH < _now():
             raise DeadlineExceeded

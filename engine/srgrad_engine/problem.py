@@ -64,6 +64,11 @@ class Problem:
         return bool(np.count_nonzero(self.limits.precisions))
 
     @property
+    def out_of_time(self) -> bool:
+        """Whether the back end would answer no more."""
+        return self.backend.deadline.remaining < 0
+
+    @property
     def inside(self) -> Flags:
         """For each entry of the thetas, whether it is neither fixed nor on a bound."""
         return (self.limits.low < self.thetas.values) & (self.thetas.values < self.limits.high)
@@ -104,7 +109,11 @@ class Problem:
         return replace(self, limits=self.limits._replace(precisions=precisions))
 
     def take(self, items: Ints, thetas: Ragged | None = None) -> Self:
-        """Select these items, which may repeat, at their own thetas or at others."""
+        """Select these items, which may repeat, at their own thetas or at others.
+
+        Every loop over items passes here, so none goes on once the work is overdue.
+        """
+        self.backend.deadline.check_overdue()
         limits = self.limits.take(self.thetas.places(items))
         return replace(self, population=self.population.take(items, thetas), limits=limits)
 

@@ -82,7 +82,7 @@ def waves(backend: Backend, batch: Batch, loss: Loss | None, matrices: bool = Fa
             for own in {id(own): own for own in splits}.values()
         }
         row_set, held_out = np.array([sets[id(own)] for own in splits]).T.copy()
-        rows = RowSets.of(list(map(rows_of, numbers)))
+        rows = RowSets.of([rows_of(choice, backend.deadline) for choice in numbers])
         weights, refusals = weigh(backend, rows, loss)
         population = Population(trees, thetas, rows, row_set)
         wave = Wave(positions, population, weights, held_out if (held_out != NO_SET).any() else None)
@@ -98,7 +98,9 @@ def _shared_rows(
     key = (backend.key, loss and loss.domains) if held_out is None and rows == range(backend.rows) else None
     if key and (known := _whole_datasets.get(key)):
         return known
-    sets = RowSets.of([rows_of(choice) for choice in (rows, held_out) if choice is not None])
+    sets = RowSets.of(
+        [rows_of(choice, backend.deadline) for choice in (rows, held_out) if choice is not None]
+    )
     weights, refusals = weigh(backend, sets, loss)
     if refusals:
         raise refusals.pop(min(refusals))

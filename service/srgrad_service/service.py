@@ -31,15 +31,17 @@ from srgrad_service.operations.context import A_WAIT, Context, Operation, Prepar
 from srgrad_service.settings import Settings, usable_cores
 from srgrad_service.stores.opening import open_store
 from srgrad_service.stores.records import DatasetRecord
-from srgrad_service.wire.decoding import encode
+from srgrad_service.wire.decoding import document_of, encode
 from srgrad_service.wire.errors import ColumnsMissing, StoreUnavailable
 from srgrad_service.wire.items import ItemColumns
+from srgrad_service.wire.large_json import written_in_pieces
 from srgrad_service.wire.replies import KeyUse
 
 _TICK = 0.2
 _SWEEP_SECONDS = 60
 # Jobs count a worker as busy for so long after a request.
 _BUSY_SECONDS = 0.02
+_MANY_NUMBERS = 1_000_000
 _log = logging.getLogger(__name__)
 
 
@@ -201,7 +203,13 @@ class Service:
             self._last_call = time.monotonic()
             self.metrics.worked(context.owner, self._last_call - started)
         self.metrics.rows.inc(context.rows_evaluated)
-        return write(reply)
+        if write is not encode or context.numbers < _MANY_NUMBERS:
+            return write(reply)
+        pieces = []
+        for piece in written_in_pieces(document_of(reply), encode):
+            context.deadline.check_overdue()
+            pieces.append(piece)
+        return b"".join(pieces)
 
     def uses(self) -> list[KeyUse]:
         """What each key has stored."""

@@ -98,7 +98,7 @@ def test_the_shards_of_a_fit_share_the_budget_for_static_columns():
 
     backend = ShardedBackend("joined", here.schema, rows, None, here.deadline, None, None, at_hand)
     many = [model_of(shards[0], f"t0*sin({n}*x0) + t1", [1, 1]) for n in range(1, 30)]
-    options = api.FitOptions("lm", "local", Settings(30, 1e-10, 5, 64, 0.1), 0, False, False, False, None, 0)
+    options = api.FitOptions("lm", "local", Settings(30, 1e-10, 5, 64, 0.1), 0, False, False, False, None)
     work = api.fits(
         items_of(shards[0], many)._replace(rows=sum(rows)), named_loss(here.schema, "mse"), options
     )
@@ -153,7 +153,7 @@ def test_an_evicted_loop_is_freed(table, models, monkeypatch):
 
 @pytest.mark.parametrize("method", ["lm", "lbfgs", "adam"])
 def test_fits(table, models, method):
-    options = api.FitOptions(method, "local", Settings(4, 1e-10, 5, 64, 0.1), 1, False, False, False, None, 0)
+    options = api.FitOptions(method, "local", Settings(4, 1e-10, 5, 64, 0.1), 1, False, False, False, None)
 
     def fits(runtime, some):
         work = api.fits(items_of(table, some), named_loss(table.schema, "mse"), options)

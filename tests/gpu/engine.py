@@ -36,7 +36,7 @@ class Engine:
 
     def fit(self, models, loss="mse", float32=False, own=None, method="auto", steps=2000):
         settings = Settings(steps, 1e-10, 0, 64, 0.1, float32)
-        options = api.FitOptions(method, "local", settings, 0, False, False, False, None, 0)
+        options = api.FitOptions(method, "local", settings, 0, False, False, False, None)
         work = api.fits(self._items(models, own), named_loss(self.table.schema, loss), options)
         [(_, found)] = work.run(self.backend)
         return found.fitted

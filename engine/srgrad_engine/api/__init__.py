@@ -10,7 +10,7 @@ from srgrad_engine.api.describing import (
     reports,
 )
 from srgrad_engine.api.evaluating import Evaluated, evaluations
-from srgrad_engine.api.fit_pipeline import FitOptions, FitResults
+from srgrad_engine.api.fit_pipeline import OVERTIME, FitOptions, FitResults
 from srgrad_engine.api.fitting import fits
 from srgrad_engine.api.grouping import GroupFits, Grouping, group_fits, label_rows
 from srgrad_engine.api.simplifying import Simplified, simplifications
@@ -18,6 +18,7 @@ from srgrad_engine.api.work import Work
 from srgrad_engine.evaluation.summary import summary
 
 __all__ = [
+    "OVERTIME",
     "Banded",
     "Evaluated",
     "FitOptions",

@@ -41,18 +41,18 @@ from srgrad_engine.uncertainty.report import Reports, report
 from srgrad_engine.validation import Batch, Items, validate
 from srgrad_engine.waves import NO_SET
 
-# After the search has stopped, a fit has so many seconds to measure what it has reached.
-_GRACE = 1.0
+# Seconds past the deadline: to measure what the fits have reached, and to find what else was asked for.
+_GRACE, OVERTIME = 0.4, 0.55
 _RESTARTS_OF_A_GUESS = 4
 # One round of the search costs many times a short fit, so `auto` takes one for each ten steps beyond thirty.
 _STEPS_WITHOUT_A_ROUND, _STEPS_A_ROUND = 30, 10
 _BYTES_A_SCANNED_ROW = 250
 _CHANCE_OF_A_FALSE_PATTERN = 0.003
-_TOO_LATE = "the timeout passed before this item's start could be evaluated"
+TOO_LATE = "the timeout passed before this item's start could be evaluated"
 
 
 class FitOptions(NamedTuple):
-    """How to fit, and what to find at each fitted theta, which may take `extra_seconds` after the deadline.
+    """How to fit, and what to find at each fitted theta.
 
     `search` is "local", "global" or "auto". There is a report if its `uncertainty` is given.
     With `prune`, each fit is also pruned.
@@ -66,7 +66,6 @@ class FitOptions(NamedTuple):
     gradient: bool
     explained: bool
     uncertainty: Uncertainty | None
-    extra_seconds: float
     prune: bool = False
 
     def rounds_for(self, guessed: bool) -> int:
@@ -94,9 +93,17 @@ class FitOptions(NamedTuple):
             items = items._replace(derived=self.uncertainty.derived)
         return validate(items, loss, guess=True, scale=self.scale, matrices=True)
 
-    def with_extra_time(self, backend: Backend) -> Backend:
-        """The back end for what follows fits that stop searching at its deadline."""
-        return backend.until(backend.deadline.extended(_GRACE).extended(self.extra_seconds))
+    def timed(self, backend: Backend, batch: Batch, seconds: float, numbers: int) -> tuple[Deadline, Backend]:
+        """When the fits must stop, and the back end for what follows them.
+
+        The work takes about so many `seconds` in all, and gives so many `numbers`. Up to half of the time is
+        kept for a long report or reply.
+        """
+        deadline, following = backend.deadline, cost.handling_seconds(0, numbers)
+        if self.uncertainty:
+            following += seconds * report_size(batch, self.uncertainty)[0] / self.size(batch)[0]
+        kept = min(2 * following - (OVERTIME - _GRACE), deadline.remaining / 2)
+        return deadline.extended(-max(kept, 0)), backend.until(deadline.extended(OVERTIME))
 
     def usual_rounds(self, batch: Batch) -> int:
         """About how many rounds the searches of a batch take in all."""
@@ -237,10 +244,11 @@ def _search_or_descend(
     fitted = local or Fitted.unmeasured(problem.thetas)
     if not local and len(plain := np.flatnonzero(rounds == 0)):
         fitted.put(plain, solve_roughly_first(problem.take(plain), plan))
-    for item in np.flatnonzero(rounds)[:, None]:
-        if local and stop.remaining < 0:
-            fitted.stops[item[fitted.stops[item] != protocol.UNMEASURED]] = protocol.DEADLINE
-            continue
+    searched = np.flatnonzero(rounds)
+    for done, item in enumerate(searched[:, None]):
+        if stop.remaining < 0 if local else problem.out_of_time:
+            fitted.cut_short(searched[done:])
+            break
         unknown = guessed[problem.thetas.places(item)]
         found = search_labelled(problem.take(item), unknown, plan._replace(rounds=int(rounds[item[0]])))
         fitted.put(item, Fitted.joined([found, fitted.take(item)]).best() if found.timed_out[0] else found)
@@ -268,40 +276,47 @@ def finish_fits(
 ) -> tuple[Ints, FitResults]:
     """Find what else the options ask for at the fitted thetas. Also returns which items have a result.
 
-    The others, which the time did not reach, go into `refusals`. Pruning ends at `stop`.
+    The others, which the time did not reach, go into `refusals`. Pruning ends at `stop`. Where the back end's
+    deadline passes, the fits stand without the rest.
     """
     problem, _, held_out, places, _ = task
     late = fitted.stops == protocol.UNMEASURED
     measured = np.flatnonzero(~late)
     if len(measured) < len(late):
-        refusals |= dict.fromkeys(np.array(places)[late].tolist(), DeadlineExceeded(_TOO_LATE))
+        refusals |= dict.fromkeys(np.array(places)[late].tolist(), DeadlineExceeded(TOO_LATE))
         problem, fitted, places = (
             problem.take(measured),
             fitted.take(measured),
             np.array(places)[measured].tolist(),
         )
     problem = problem.at(fitted.thetas)
-    at_the_end, validation_losses, reported = None, {}, None
-    if options.scale:
-        # As an evaluation finds them, so that the two agree to the bit.
-        problem = problem.at(best_scaled(problem))
-        fitted = fitted._replace(thetas=problem.thetas, losses=evaluate(problem).losses)
-    if options.gradient or options.explained:
-        at_the_end = evaluated(problem, options.gradient, options.explained)
-    if held_out is not None:
-        items = np.flatnonzero(held_out[measured] != NO_SET)
-        validating = replace(problem.population.take(items), row_set=held_out[measured][items])
-        losses = evaluate(
-            Problem.unlimited(problem.backend, validating, problem.loss, problem.weights)
-        ).losses
-        validation_losses = dict(zip(items.tolist(), losses.tolist(), strict=True))
-    if options.uncertainty and problem.count:
-        reported = report(problem, options.uncertainty)
-    left = _patterns_left(problem, fitted) if options.thorough else {}
-    pruned = prune(problem, fitted.losses, stop) if options.prune and problem.count else None
-    return measured, FitResults(
-        places, fitted, problem.population, at_the_end, validation_losses, reported, left, pruned
-    )
+    found = FitResults(places, fitted, problem.population, None, {}, None, {}, None)
+    try:
+        if options.scale:
+            # As an evaluation finds them, so that the two agree to the bit.
+            problem = problem.at(best_scaled(problem))
+            fitted = fitted._replace(thetas=problem.thetas, losses=evaluate(problem).losses)
+            found = found._replace(fitted=fitted, population=problem.population)
+        if held_out is not None:
+            found = found._replace(validation_losses=_validation_losses(problem, held_out[measured]))
+        if options.gradient or options.explained:
+            found = found._replace(evaluated=evaluated(problem, options.gradient, options.explained))
+        if options.uncertainty and problem.count:
+            found = found._replace(reports=report(problem, options.uncertainty))
+        if options.thorough:
+            found = found._replace(patterns=_patterns_left(problem, fitted))
+        if options.prune and problem.count:
+            found = found._replace(pruned=prune(problem, fitted.losses, stop))
+    except DeadlineExceeded:
+        fitted.cut_short(np.flatnonzero(fitted.stops != protocol.DROPPED))
+    return measured, found
+
+
+def _validation_losses(problem: Problem, held_out: Ints) -> dict[int, float]:
+    items = np.flatnonzero(held_out != NO_SET)
+    validating = replace(problem.population.take(items), row_set=held_out[items])
+    losses = evaluate(Problem.unlimited(problem.backend, validating, problem.loss, problem.weights)).losses
+    return dict(zip(items.tolist(), losses.tolist(), strict=True))
 
 
 def _patterns_left(problem: Problem, fitted: Fitted) -> dict[int, int]:

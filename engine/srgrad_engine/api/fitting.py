@@ -7,20 +7,18 @@ from itertools import starmap
 
 import numpy as np
 
-from srgrad_engine.api.fit_pipeline import FitOptions, FitResults, FitTask, finish_fits, fit_all
+from srgrad_engine.api.fit_pipeline import TOO_LATE, FitOptions, FitResults, FitTask, finish_fits, fit_all
 from srgrad_engine.api.racing import race
 from srgrad_engine.api.work import Work, each_wave, places_of, work_of
 from srgrad_engine.arrays import Flags
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.deadline import Deadline
-from srgrad_engine.errors import InvalidRequest, detached
+from srgrad_engine.errors import DeadlineExceeded, InvalidRequest, detached
 from srgrad_engine.fitting.plan import method_for
 from srgrad_engine.fitting.results import Fitted
 from srgrad_engine.losses.loss import Loss
 from srgrad_engine.optimizers.protocol import DROPPED
-from srgrad_engine.search.rounds import (
-    SECONDS_A_ROUND,
-)
+from srgrad_engine.search.rounds import SECONDS_A_ROUND
 from srgrad_engine.validation import Batch, Items
 from srgrad_engine.waves import Wave
 
@@ -66,16 +64,30 @@ def fits(items: Items, loss: Loss, options: FitOptions, keep: int | None = None)
                     results = finish_fits(task.take(some), fitted.take(some), asked, stop, batch.refusals)[1]
                     yield results.places, results
 
-    def run(backend: Backend) -> Iterator[tuple[Sequence[int], FitResults]]:
-        nonlocal stop
-        stop, backend = backend.deadline, options.with_extra_time(backend)
-        if keep is not None and keep < len(batch.trees):
-            return raced(backend, keep)
+    def in_waves(backend: Backend) -> Iterator[tuple[Sequence[int], FitResults]]:
         # If searches could use up the time, every item gets a local fit before any of them.
         if len(batch.trees) > 1 and options.usual_rounds(batch) and math.isfinite(stop.remaining):
             for holder, wave in each_wave(backend, batch, loss, True):
                 local_fits[wave.positions[0]] = fit_all(task_of(holder, wave), options, stop, searching=False)
-        return work.run(backend)
+                if stop.remaining < 0:
+                    break
+        yield from work.run(backend)
+
+    def run(backend: Backend) -> Iterator[tuple[Sequence[int], FitResults]]:
+        nonlocal stop
+        stop, backend = options.timed(backend, batch, work.seconds, work.numbers)
+        answered: list[int] = []
+        try:
+            for places, results in (
+                raced(backend, keep) if keep and keep < len(batch.trees) else in_waves(backend)
+            ):
+                answered += places
+                yield places, results
+        except DeadlineExceeded:
+            if not answered:
+                raise
+            unreached = set(batch.places).difference(answered, batch.refusals)
+            batch.refusals |= dict.fromkeys(unreached, DeadlineExceeded(TOO_LATE))
 
     seconds = work.seconds + SECONDS_A_ROUND * options.usual_rounds(batch)
     return replace(work, seconds=seconds, memory=work.memory + options.scanning_bytes(batch), run=run)

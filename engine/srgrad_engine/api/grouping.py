@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.api.fit_pipeline import FitOptions, FitResults, FitTask, finish_fits, fit_all
+from srgrad_engine.api.fit_pipeline import TOO_LATE, FitOptions, FitResults, FitTask, finish_fits, fit_all
 from srgrad_engine.api.fitting import guessed_entries
 from srgrad_engine.api.work import Work, backend_for
 from srgrad_engine.arrays import Floats, Ints, in_parts
@@ -15,9 +15,11 @@ from srgrad_engine.backends.cells import cells_of
 from srgrad_engine.compiler.tree import Tree
 from srgrad_engine.data.choices import RowChoice, rows_of
 from srgrad_engine.data.rows import RowSets
-from srgrad_engine.errors import InvalidRequest, InvalidTheta, Refusal
+from srgrad_engine.deadline import Deadline
+from srgrad_engine.errors import DeadlineExceeded, InvalidRequest, InvalidTheta, Refusal
 from srgrad_engine.fitting.plan import method_for
 from srgrad_engine.losses.loss import Loss
+from srgrad_engine.optimizers.protocol import DEADLINE
 from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
 from srgrad_engine.uncertainty.covariance import covariances, uses_sandwich
@@ -101,8 +103,8 @@ def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping
         raise InvalidTheta("with parameters for each label, a start in thetas has an entry for each of those")
 
     def run(backend: Backend) -> Iterator[tuple[Sequence[int], GroupFits]]:
-        backend = backend_for(backend, batch, loss)
-        yield [0], _fit_groups(backend, batch, loss, options, grouping, starts)
+        stop, backend = options.timed(backend_for(backend, batch, loss), batch, seconds, numbers)
+        yield [0], _fit_groups(backend, batch, loss, options, stop, grouping, starts)
 
     (passes, numbers), rows = options.size(batch), len(batch.split.rows)
     numbers = count * (numbers + 4 + (grouping.standard_errors - 1) * len(batch.thetas[0]))
@@ -115,7 +117,7 @@ def group_fits(items: Items, loss: Loss, options: FitOptions, grouping: Grouping
 def _sets_of_groups(backend: Backend, grouping: Grouping, choice: RowChoice) -> RowSets:
     """Cut some rows into a set, which may be empty, for each label that was asked for."""
     category, labels = grouping[:2]
-    cells = cells_of(backend, rows_of(choice), [category])
+    cells = cells_of(backend, rows_of(choice, backend.deadline), [category])
     first, last = np.searchsorted(cells.codes[category], [labels.start, labels.stop])
     spans = np.zeros(len(labels), cells.rows.spans.dtype)
     spans["listed"] = cells.rows.spans["listed"][0]
@@ -124,10 +126,16 @@ def _sets_of_groups(backend: Backend, grouping: Grouping, choice: RowChoice) -> 
 
 
 def _fit_groups(
-    backend: Backend, batch: Batch, loss: Loss, options: FitOptions, grouping: Grouping, starts: Floats | None
+    backend: Backend,
+    batch: Batch,
+    loss: Loss,
+    options: FitOptions,
+    stop: Deadline,
+    grouping: Grouping,
+    starts: Floats | None,
 ) -> GroupFits:
     """Fit the batch's one item to each group that has enough rows, a wave of groups at a time."""
-    stop, backend, count = backend.deadline, options.with_extra_time(backend), len(grouping.labels)
+    count = len(grouping.labels)
     sets, validated = _sets_of_groups(backend, grouping, batch.split.rows), batch.split.held_out
     if validated is not None:
         sets = sets.followed_by(_sets_of_groups(backend, grouping, validated))
@@ -140,6 +148,9 @@ def _fit_groups(
     enough[list(refusals)] = False
     waves = []
     for places in in_parts(np.flatnonzero(enough), _WORDS // (len(guessed) + 1) ** 2):
+        if one.out_of_time:
+            refusals |= dict.fromkeys(places.tolist(), DeadlineExceeded(TOO_LATE))
+            continue
         held_out = None
         if validated is not None:
             held_out = np.where(weights.observations[places + count] > 0, places + count, NO_SET)
@@ -147,8 +158,9 @@ def _fit_groups(
         task = FitTask(groups, np.tile(guessed, len(places)), held_out, places.tolist(), True)
         measured, found = finish_fits(task, fit_all(task, options, stop), options, stop, refusals)
         if len(measured):
-            ends = groups.take(measured, found.fitted.thetas)
-            waves.append((found, _errors(ends, grouping.sandwich) if grouping.standard_errors else None))
+            waves.append(
+                (found, _errors(groups, measured, found, grouping) if grouping.standard_errors else None)
+            )
     return GroupFits(batch.trees[0], len(guessed), weights.observations[:count], waves, refusals)
 
 
@@ -167,6 +179,12 @@ def _on_groups(one: Problem, places: Ints, starts: Floats | None) -> Problem:
     return groups
 
 
-def _errors(problem: Problem, sandwich: bool) -> Errors:
-    found = covariances(problem, uses_sandwich(problem.loss, sandwich))
-    return Errors(np.sqrt(found.entries.variances), goodness_of_fit(problem, found.ranks))
+def _errors(groups: Problem, measured: Ints, fits: FitResults, grouping: Grouping) -> Errors | None:
+    """Those of the `measured` groups, or None if the time does not allow them."""
+    problem = groups.take(measured, fits.fitted.thetas)
+    try:
+        found = covariances(problem, uses_sandwich(problem.loss, grouping.sandwich))
+        return Errors(np.sqrt(found.entries.variances), goodness_of_fit(problem, found.ranks))
+    except DeadlineExceeded:
+        fits.fitted.stops[:] = DEADLINE
+        return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Generic, TypeVar
 
 from srgrad_engine.backends import cost
@@ -50,7 +49,9 @@ def each_wave(
 ) -> Iterator[tuple[Backend, Wave]]:
     """The batch's waves, each with the back end that can run it."""
     backend = backend_for(backend, batch, loss)
-    return zip(repeat(backend), waves(backend, batch, loss, matrices))
+    for wave in waves(backend, batch, loss, matrices):
+        backend.deadline.check()
+        yield backend, wave
 
 
 def places_of(batch: Batch, wave: Wave) -> list[int]:

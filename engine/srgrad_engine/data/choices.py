@@ -1,5 +1,6 @@
 """The rows that a request chooses. A choice is checked and counted at once, and listed only when it runs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -8,7 +9,10 @@ import numpy as np
 
 from srgrad_engine.arrays import Ints
 from srgrad_engine.data.rows import as_index
+from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import InvalidRequest
+
+_DRAWN_AT_ONCE = 1 << 21
 
 
 class RowRequest(Protocol):
@@ -107,18 +111,34 @@ def listed_count(choice: RowChoice) -> int:
     return 0 if isinstance(choice, range) else len(choice)
 
 
-def rows_of(choice: RowChoice) -> range | Ints:
+def _long_sample(sample: Sample, deadline: Deadline) -> Ints:
+    """Take each row with a chance that gives a few too many, by drawing the gaps, and drop the surplus."""
+    random = np.random.default_rng(sample.seed)
+    chance = min((sample.count + 6 * math.sqrt(sample.count)) / sample.total, 1)
+    rows = np.empty(0, np.int64)
+    while len(rows) < sample.count:
+        parts = [np.array([-1])]
+        while parts[-1][-1] < sample.total:
+            deadline.check()
+            parts.append(parts[-1][-1] + np.cumsum(random.geometric(chance, _DRAWN_AT_ONCE)))
+        rows = np.concatenate([*parts[1:-1], parts[-1][parts[-1] < sample.total]])
+    return np.delete(rows, random.choice(len(rows), len(rows) - sample.count, replace=False))
+
+
+def rows_of(choice: RowChoice, deadline: Deadline) -> range | Ints:
     if isinstance(choice, range):
         return choice
+    if isinstance(choice, Sample) and choice.count > _DRAWN_AT_ONCE:
+        return _long_sample(choice, deadline)
     if isinstance(choice, Sample):
         random = np.random.default_rng(choice.seed)
         return np.sort(random.choice(choice.total, choice.count, replace=False, shuffle=False))
     if isinstance(choice, OfTargets):
-        rows = rows_of(choice.of)
+        rows = rows_of(choice.of, deadline)
         listed = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
         return np.add.outer(choice.total * np.arange(choice.targets), listed).ravel()
     if isinstance(choice, Complement):
-        left, taken = np.ones(choice.total, np.bool_), rows_of(choice.of)
+        left, taken = np.ones(choice.total, np.bool_), rows_of(choice.of, deadline)
         left[as_index(taken)] = False
         return np.flatnonzero(left)
     return np.array(choice, np.int64)

@@ -48,6 +48,7 @@ class FitProblem(Problem):
         return replace(self, restarts=np.zeros_like(self.restarts) + restarts)
 
     def take(self, items: Ints, thetas: Ragged | None = None) -> Self:
+        self.backend.deadline.check_overdue()
         entries = self.thetas.places(items)
         return replace(
             self,

@@ -47,6 +47,10 @@ class Fitted(NamedTuple):
         self.iterations[items] = iterations + further.iterations
         self.evaluations[items] = evaluations + further.evaluations
 
+    def cut_short(self, items: Ints) -> None:
+        """Say of these fits, if they have begun, that the deadline has ended them."""
+        self.stops[items[self.stops[items] != protocol.UNMEASURED]] = protocol.DEADLINE
+
     @classmethod
     def joined(cls, parts: Sequence["Fitted"]) -> "Fitted":
         thetas, warnings, *columns = zip(*parts, strict=True)

@@ -49,7 +49,10 @@ def solve(problem: FitProblem, plan: Plan) -> Fitted:
 def _fit_into(fitted: Fitted, problem: FitProblem, items: Ints, words: int, plan: Plan) -> None:
     """Fit these items, each of which may hold so many floats, a few at a time."""
     for some in in_parts(items, _WORDS // words):
-        fitted.put(some, fit(problem.take(some), plan))
+        if problem.out_of_time:
+            fitted.stops[some] = protocol.UNMEASURED
+        else:
+            fitted.put(some, fit(problem.take(some), plan))
 
 
 def _side_by_side(problem: FitProblem, plan: Plan) -> Fitted:
@@ -84,6 +87,8 @@ def _solve_labelled(problem: FitProblem, plan: Plan) -> Fitted:
     is_a_sum = not (formula.variances or (problem.has_priors and formula.reduction == PROFILE))
     fitted = Fitted.unmeasured(problem.thetas)
     for items in alike_items(problem.population):
+        if problem.out_of_time:
+            break
         size, first = len(problem.thetas[items[0]]), plan
         if not problem.population.trees[items[0]].spread:
             _fit_into(fitted, problem, items, fit_words(size), plan)
@@ -103,6 +108,9 @@ def _solve_labelled(problem: FitProblem, plan: Plan) -> Fitted:
         )
         troubled &= separable & ~ends.timed_out & (ends.iterations < plan.settings.max_iterations)
         for item in items[troubled, None]:
+            if problem.out_of_time:
+                fitted.stops[item] = protocol.DEADLINE
+                continue
             fitted.put(item, _with_inner_iterations(problem.take(item), blocks, fitted.take(item), plan))
     return fitted
 

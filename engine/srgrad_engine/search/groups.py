@@ -45,7 +45,7 @@ def search_each(problem: FitProblem, guessed: Flags, plan: Plan, every: bool) ->
             groups.search(item, guessed)
         groups.agree()
         conventional(problem, guessed, groups.best, plan)
-    groups.best.stops[groups.pending & (groups.best.stops != protocol.UNMEASURED)] = protocol.DEADLINE
+    groups.best.cut_short(np.flatnonzero(groups.pending))
     return groups.best
 
 

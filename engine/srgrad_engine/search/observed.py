@@ -24,7 +24,7 @@ from srgrad_engine.population import Population
 from srgrad_engine.problem import Problem
 from srgrad_engine.weights import weigh
 
-_FEWEST_KNOTS, _MOST_SERIES = 5, 100
+_FEWEST_KNOTS, _MOST_KNOTS, _MOST_SERIES = 5, 5000, 100
 
 
 @dataclass
@@ -111,6 +111,7 @@ class Observed:
 
     def _smoothed(self, series: int, share: float) -> tuple[Ints, Floats, Floats] | None:
         """One series' knots, and a row of values and one of slopes for each state."""
+        self.one.backend.deadline.check_overdue()
         timeline = self.held.timeline(self.system)
         own = slice(*np.searchsorted(self.knots, timeline.firsts[series : series + 2]))
         knots, places = np.unique(self.knots[own], return_inverse=True)
@@ -125,7 +126,9 @@ class Observed:
             followed = np.flatnonzero(np.diff(knots) == 1)
             steps = knots[followed], np.array(values)[:, followed], np.array(values)[:, followed + 1]
             return steps if len(followed) else None
-        smooth, slopes = _local_cubics(np.array([times, *values]), max(int(share * len(knots) / 2), 2))
+        stride = 1 + len(knots) // _MOST_KNOTS
+        knots, rows = knots[::stride], np.array([times, *values])[:, ::stride]
+        smooth, slopes = _local_cubics(rows, max(int(share * len(knots) / 2), 2))
         # Slopes are by a knot's number, so that uneven times need no more than the chain rule.
         sound = np.flatnonzero(slopes[0] > 0)
         return knots[sound], smooth[1:, sound], slopes[1:, sound] / slopes[0, sound]
@@ -149,6 +152,8 @@ def from_first_values(problem: FitProblem, guessed: Flags) -> FitProblem:
         return problem
     thetas = Ragged(problem.thetas.values.copy(), problem.thetas.offsets)
     for item in systems[:, None]:
+        if problem.out_of_time:
+            break
         if (unknown := guessed[thetas.places(item)]).any() and not population.trees[item[0]].spread:
             for entry, value in Observed.of(problem.take(item)).first_values(unknown).items():
                 thetas[item[0]][entry] = value

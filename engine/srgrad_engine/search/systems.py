@@ -188,7 +188,8 @@ def search_each_system(groups: FitProblem, guessed: Flags, plan: Plan, every: bo
     doubted[first] = False
     for item in np.flatnonzero(doubted)[:, None]:
         if plan.stop.remaining < 0:
-            fitted.stops[item[fitted.stops[item] != protocol.UNMEASURED]] = protocol.DEADLINE
-        else:
-            fitted.put(item, Fitted.joined([fitted.take(item), searched(item[0])]).best())
+            break
+        fitted.put(item, Fitted.joined([fitted.take(item), searched(item[0])]).best())
+        doubted[item] = False
+    fitted.cut_short(np.flatnonzero(doubted))
     return fitted

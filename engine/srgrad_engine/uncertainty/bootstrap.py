@@ -27,10 +27,9 @@ class _ListedRows:
 
     def __init__(self, backend: Backend, strata: RowSets) -> None:
         self._backend, self._numbers = backend, strata.numbers
-        self._firsts, self._counts = (
-            np.repeat(strata.spans[field], strata.counts) for field in ("first", "count")
-        )
-        self.words = len(self._firsts)
+        repeats = strata.counts if len(strata) > 1 else 1
+        self._firsts, self._counts = (np.repeat(strata.spans[field], repeats) for field in ("first", "count"))
+        self.words = int(strata.counts.sum())
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Backend, RowSets]:
         drawn = self._firsts + (rng.random((count, self.words)) * self._counts).astype(np.int64)
@@ -129,6 +128,7 @@ def resampled_thetas(problem: Problem, resamples: int, seed: int) -> Floats:
     rng, ends = np.random.default_rng(seed), []
     step = max(WAVE_WORDS // (resampler.words + (fit_words(len(theta)) if spread else 20 * len(theta))), 1)
     for done in range(0, resamples, step):
+        backend.deadline.check()
         count = min(step, resamples - done)
         holder, sets = resampler.draw(count, rng)
         found = refit(problem.on_each(sets, holder), alike=True)

@@ -24,8 +24,9 @@ def start() -> ASGIApp:
     # The event loop waits this long for the GIL each time that a thread is parsing a batch.
     sys.setswitchinterval(0.0005)
     # A batch makes many objects and no cycles, so collections would only walk them again and again.
+    # A full one would stop every thread for as long as a large body takes to walk.
     gc.freeze()
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000, 10, 1000)
     return app
 
 

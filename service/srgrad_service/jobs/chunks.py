@@ -176,6 +176,7 @@ class Chunk:
             return results
 
         def run_alone(item: Any) -> Any:
+            cancellation.check()
             try:
                 return run_in_parts([item], cancellation.within(options["timeout"]))[0]
             except DeadlineExceeded as late:

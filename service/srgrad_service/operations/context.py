@@ -152,7 +152,10 @@ class Context:
                 else self.backends.open(self.dataset, self.deadline, self.declined)
             )
             backend = viewed(backend, schema)
-            parts = [(places, fields(places, found)) for places, found in work.run(backend) if places]
+            parts = []
+            for places, found in work.run(backend):
+                self.deadline.check_overdue()
+                parts += [(places, fields(places, found))] if places else []
             self.rows_evaluated += work.rows
             if batched:
                 return Results([*parts, failures(work.refusals)] if work.refusals else parts)

@@ -51,7 +51,7 @@ def derived_by_item(
     for name, (quantity, estimates) in found.derived.items():
         columns = (column.tolist() for column in (quantity.categories, quantity.labels, *estimates))
         for category, label, value, item, error, interval, warning in zip(*columns, strict=True):
-            context.deadline.check()
+            context.deadline.check_overdue()
             labels = None if category == SHARED else context.backends.labels.of(context.dataset, category)
             key = name if labels is None else f"{name}[{labels.ordered[label]}]"
             objects[item][key] = {"value": value, "standard_error": error, "interval": interval}

@@ -1,11 +1,13 @@
 """/fit and /fit/batch."""
 
+import math
 from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
 
 from srgrad_engine import api
+from srgrad_engine.errors import DeadlineExceeded
 from srgrad_engine.optimizers.states import Settings
 from srgrad_engine.parsing.printing import to_texts
 from srgrad_engine.population import Population
@@ -24,6 +26,7 @@ from srgrad_service.wire.requests import Batch, FitOptions, Race
 from srgrad_service.wire.results import Coded, Columns, Sparse
 
 STOPS = get_args(Stop)
+_FORMULAS_AT_ONCE = 1000
 
 
 def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
@@ -44,7 +47,6 @@ def fit_options(context: Context, request: FitOptions) -> api.FitOptions:
         request.gradient,
         request.explain,
         uncertainty_of(context, request) if request.report or request.derived else None,
-        context.settings.timeout,
         request.prune,
     )
 
@@ -67,8 +69,13 @@ def fit(context: Context, request: FitOptions, items: ItemColumns) -> Prepared:
 
 
 def _formulas(context: Context, population: Population) -> list[str]:
-    written = population.as_written()[0] if population.labelled else population
-    return to_texts(population.trees, context.schema, written.thetas)
+    thetas = (population.as_written()[0] if population.labelled else population).thetas
+    texts: list[str] = []
+    for first in range(0, len(population), _FORMULAS_AT_ONCE):
+        context.deadline.check(api.OVERTIME if first else math.inf)
+        some = range(first, min(first + _FORMULAS_AT_ONCE, len(population)))
+        texts += to_texts([population.trees[item] for item in some], context.schema, thetas.part(some))
+    return texts
 
 
 def fit_columns(context: Context, request: FitOptions, found: api.FitResults, layouts: Coded) -> Columns:
@@ -94,11 +101,14 @@ def fit_columns(context: Context, request: FitOptions, found: api.FitResults, la
         columns["scale"] = fitted.thetas.values[scale_entries(fitted.thetas)]
     if found.evaluated:
         columns |= evaluation_columns(context, request, found.evaluated)
-    if request.formula:
-        columns["formula"] = _formulas(context, population)
-    if found.pruned:
-        pruned, losses = found.pruned
-        columns["pruned"] = {"formula": _formulas(context, pruned), "loss": losses, "nodes": pruned.nodes}
+    try:
+        if request.formula:
+            columns["formula"] = _formulas(context, population)
+        if found.pruned:
+            pruned, losses = found.pruned
+            columns["pruned"] = {"formula": _formulas(context, pruned), "loss": losses, "nodes": pruned.nodes}
+    except DeadlineExceeded:
+        fitted.cut_short(np.arange(len(population)))
     if found.reports:
         report = report_columns(context, population, found.reports, names)
         columns |= {"report": report} if request.report else {}

@@ -101,6 +101,7 @@ def _columns(
     }
     warnings: list[dict[str, Any]] = []
     for fits, uncertainty in found.waves:
+        context.deadline.check_overdue()
         places = np.array(fits.places)
         fitted = fits.fitted
         columns = fit_columns(context, request, fits, Coded(np.zeros_like(places), [layout]))

@@ -39,5 +39,6 @@ def simplify(context: Context, request: SimplifyBatch, items: ItemColumns) -> Pr
         1,
         context.settings.max_parameters,
         dataset.label_counts,
+        deadline=context.deadline,
     )
     return context.prepared(api.simplifications(models, context.deadline), fields, True, FEWER_ITEMS)

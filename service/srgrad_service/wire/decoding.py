@@ -1,9 +1,8 @@
 """Between bytes and bodies. A request that is not valid gets a message that names the field at fault."""
 
-import gc
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import orjson
@@ -11,11 +10,14 @@ from pydantic import BaseModel, ValidationError
 
 from srgrad_engine.errors import InvalidExpression, InvalidRequest, InvalidTheta, Refusal, TooLarge, quoted
 from srgrad_engine.parsing.vocabulary import nearest
+from srgrad_service.wire.large_json import read_in_pieces
 from srgrad_service.wire.results import Results
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_MOST_ERRORS, _LARGE = 1000, 1 << 20
+_MOST_ERRORS = 1000
+# Of `decoded_bytes`. Reading so much takes about a tenth of a second.
+_LARGE = 150 << 20
 
 
 @contextmanager
@@ -38,27 +40,18 @@ def decoded_bytes(parts: Iterable[bytes | bytearray]) -> int:
     )
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Pause garbage collection, which would stop every thread to walk millions of new lists."""
-    # Only the thread that finds it on turns it off, so that it is always turned on again.
-    if enabled := gc.isenabled():
-        gc.disable()
+def _read(text: bytes | bytearray) -> Any:
     try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        # Python's reader is slower, but lets NaN through, so that the field that holds it can be named.
+        return json.loads(text)
 
 
 def parsed(body: bytes | bytearray) -> Any:
-    try:
-        with _without_collections() if len(body) > _LARGE else nullcontext():
-            return orjson.loads(body)
-    except orjson.JSONDecodeError:
-        # Python's reader is slower, but lets NaN through, so that the field that holds it can be named.
-        with reading_json():
-            return json.loads(body)
+    with reading_json():
+        is_large = len(body) > _LARGE // 100 and decoded_bytes([body]) > _LARGE
+        return read_in_pieces(body, _read) if is_large else _read(body)
 
 
 def require_few_items(count: int, most_items: int) -> None:
@@ -73,10 +66,13 @@ def decode(model: type[Model], body: bytes | bytearray, most_items: int) -> Mode
     return validated(model, document)
 
 
+def document_of(reply: Any) -> Any:
+    return {"results": reply.objects()} if isinstance(reply, Results) else reply
+
+
 def encode(reply: object) -> bytes:
     """Write a reply as strict JSON, in which a number that is not finite is null."""
-    document = {"results": reply.objects()} if isinstance(reply, Results) else reply
-    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps(document_of(reply), option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def validated(model: type[Model], document: object) -> Model:

@@ -11,6 +11,9 @@ from pydantic import (
     FiniteFloat,
     SkipValidation,
     Tag,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
@@ -18,11 +21,32 @@ from srgrad_engine.losses.links import LINKS
 
 Entry = TypeVar("Entry")
 
+_CHECKED_AT_ONCE = 100_000
+
 # One error is enough: a long list of bad entries must not become a long list of errors.
 Many: TypeAlias = Annotated[list[Entry], Field(fail_fast=True)]
 Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**53)]
 Positive: TypeAlias = Annotated[int, Field(ge=1, lt=2**53)]
 Vector: TypeAlias = Many[FiniteFloat]
+
+
+def _in_parts(entries: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    """Check a long list a part at a time, since no other thread runs meanwhile."""
+    if not isinstance(entries, list) or len(entries) <= _CHECKED_AT_ONCE:
+        return check(entries)
+    checked: list[Any] = []
+    for first in range(0, len(entries), _CHECKED_AT_ONCE):
+        try:
+            checked += check(entries[first : first + _CHECKED_AT_ONCE])
+        except ValidationError as error:
+            fault: Any = error.errors()[0]
+            fault["loc"] = first + fault["loc"][0], *fault["loc"][1:]
+            raise ValidationError.from_exception_data(error.title, [fault]) from None
+    return checked
+
+
+# A list that may have an entry for each row or label.
+Long: TypeAlias = Annotated[Many[Entry], WrapValidator(_in_parts)]
 
 
 def _as_text(name: str) -> str:
@@ -181,7 +205,7 @@ class RowChoice(Body):
     """The first row, counted from 0."""
     stop: Count | None = None
     """The row after the last."""
-    indices: Many[Count] | None = None
+    indices: Long[Count] | None = None
     """These rows, in this order."""
     sample: Positive | None = None
     """How many rows to draw."""
@@ -507,13 +531,13 @@ class Race(Body):
 class PredictOptions(LossOptions, OfAFit):
     """The options of a prediction."""
 
-    X: Many[Vector] | None = None
+    X: Long[Vector] | None = None
     """New rows, with a value for each feature."""
-    labels: dict[str, Many[int | str]] | None = None
+    labels: dict[str, Long[int | str]] | None = None
     """By category, the label of each row of `X`."""
-    weights: Many[Annotated[FiniteFloat, Field(ge=0)]] | None = None
+    weights: Long[Annotated[FiniteFloat, Field(ge=0)]] | None = None
     """For the prediction band, the weight of each row of `X`."""
-    sigma: Many[Annotated[FiniteFloat, Field(gt=0)]] | None = None
+    sigma: Long[Annotated[FiniteFloat, Field(gt=0)]] | None = None
     """For the prediction band, the standard deviation of each row of `X`."""
     bands: bool = False
     """Also give confidence and prediction bands. `loss`, `rows` and the limits are then those of the fit."""
@@ -554,7 +578,7 @@ class GroupsRequest(FitRequest):
 
     by: str
     """A category of the dataset."""
-    thetas: Many[Many[FiniteFloat | None]] | None = None
+    thetas: Long[Many[FiniteFloat | None]] | None = None
     """A start for each group, in place of `theta`."""
     standard_errors: bool = False
     """Also give each group's standard errors."""
@@ -622,7 +646,7 @@ class DerivativesRequest(LossOptions, Item):
     """Give the Jacobian J of the predictions."""
     jvp: Vector | None = None
     """Give Jv for this v, which has an entry for each parameter."""
-    vjp: Vector | None = None
+    vjp: Long[FiniteFloat] | None = None
     """Give uᵀJ for this u, which has an entry for each row."""
     inputs: bool = False
     """Give the derivatives of the predictions by the features."""

@@ -15,6 +15,8 @@ from srgrad_service.wire.decoding import encode
 from srgrad_service.wire.results import ByTarget, Coded, Column, Matrices, Results, Sparse
 
 _SCALARS = {float: pa.float64(), int: pa.int64(), str: pa.string()}
+# No other thread runs while Python's values are converted, so that is done for so many at a time.
+_AT_ONCE = 2000
 _END = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -80,6 +82,9 @@ def _array(column: "Column | None", kind: Any, count: int) -> Any:
             return pa.StructArray.from_arrays(
                 [_array(column.get(of.name), of.type, count) for of in kind], fields=kind.fields
             )
+        case list() if len(column) > _AT_ONCE and kind is not None:
+            parts = (column[first : first + _AT_ONCE] for first in range(0, count, _AT_ONCE))
+            return pa.concat_arrays([_array(part, kind, len(part)) for part in parts])
         case list():
             return pa.array(orjson.loads(encode(column)), kind)
     return pa.nulls(count, kind)
