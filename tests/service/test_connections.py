@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -94,3 +95,11 @@ def test_the_client_works_over_tls_and_checks_the_certificate(tmp_path, monkeypa
     command = [BIN / "srgrad", "serve", "--host", "127.0.0.1", "--port", "0", "--tls-cert", cert]
     refused = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert (refused.returncode, "--tls-key must be PEM files" in refused.stderr) == (1, True)
+
+
+def test_a_shells_limit_on_open_files_does_not_limit_connections(tmp_path):
+    with Server(tmp_path, prefix=["prlimit", "--nofile=256:4096"]) as server, ExitStack() as held:
+        for _ in range(500):
+            connection = held.enter_context(socket.create_connection(("127.0.0.1", server.port), 30))
+            connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert connection.recv(1000).startswith(b"HTTP/1.1 200")

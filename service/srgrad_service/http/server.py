@@ -3,6 +3,7 @@
 import logging
 import logging.config
 import os
+import resource
 import socket
 import ssl
 import tempfile
@@ -20,6 +21,8 @@ from srgrad_service.stores.opening import open_store
 
 # Longer than the idle time of clients and proxies, so that they are the ones to close a connection.
 _KEEP_ALIVE = 620
+# Each connection is an open file. Shells allow 256 or 1,024 by default, and macOS grants no more than this.
+_OPEN_FILES = 10_240
 _log = logging.getLogger(__name__)
 
 
@@ -82,6 +85,11 @@ def _require_a_key_beyond_loopback(settings: Settings) -> None:
         )
 
 
+def _allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+
+
 def serve(flags: Mapping[str, object]) -> None:
     """Workers read their settings from the environment, so the flags are put there."""
     os.environ.update(
@@ -93,6 +101,7 @@ def serve(flags: Mapping[str, object]) -> None:
     logging.config.dictConfig(_logging(settings.log_level))
     _require_a_key_beyond_loopback(settings)
     _check(settings)
+    _allow_many_connections()
     warm_kernels()
     with tempfile.TemporaryDirectory(prefix="srgrad-") as run_dir, _listen(settings) as listener:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = run_dir

@@ -16,6 +16,9 @@ from srgrad_service.http.connection import Connection
 _APP = "srgrad_service.http.worker:start"
 # In seconds: between looks at the workers, and until one whose event loop stands still is ended.
 _TICK, _PATIENCE = 0.5, 120
+# uvloop accepts one connection from each socket in a turn of its loop, and a busy turn takes 100 ms. With
+# only one copy of the listener, a crowd of new connections would wait for many seconds.
+_LISTENER_COPIES = 64
 _spawning = multiprocessing.get_context("spawn")
 _log = logging.getLogger(__name__)
 
@@ -23,7 +26,7 @@ _log = logging.getLogger(__name__)
 def _serve(listener: socket.socket, options: dict[str, Any], **watching: Any) -> None:
     config = uvicorn.Config(_APP, factory=True, workers=1, http=Connection, **options, **watching)
     with suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+        uvicorn.Server(config).run([listener, *(listener.dup() for _ in range(_LISTENER_COPIES - 1))])
 
 
 def _serve_watched(listener: socket.socket, options: dict[str, Any], last_seen: Any) -> None:
