@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from srgrad_service.hardware.cores import borrow_cores
 from tests.processes import Server, eventually, refusal
 from tests.service.test_faults import ENDLESS
 
@@ -47,3 +48,14 @@ def test_a_full_queue_of_endless_requests_keeps_no_other_party_waiting(tmp_path,
         assert server.post(path, HEAVY, headers=modest).json()["status"] == "ok"
         hogs.close()
         eventually(lambda: server.metric("srgrad_running{") + server.metric("srgrad_queue_depth") == 0)
+
+
+def test_no_core_is_lent_while_a_request_runs_without_one(tmp_path):
+    with ExitStack() as first, ExitStack() as second:
+        assert first.enter_context(borrow_cores(tmp_path, 4, 5)) == 3
+        assert second.enter_context(borrow_cores(tmp_path, 4, 5)) == 0
+        first.close()
+        with borrow_cores(tmp_path, 4, 5) as lent:
+            assert lent == 0
+    with borrow_cores(tmp_path, 4, 1) as lent, borrow_cores(tmp_path, 4, 5) as left:
+        assert (lent, left) == (1, 1)

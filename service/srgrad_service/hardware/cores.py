@@ -7,7 +7,7 @@ import fcntl
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -24,16 +24,24 @@ def take_turn(folder: Path) -> int:
 
 @contextmanager
 def borrow_cores(folder: Path, cores: int, wanted: int) -> Iterator[int]:
-    """Take a core for the calling thread and up to `wanted` more; gives how many more."""
-    files: list[int] = []
-    taken = 0
-    try:
-        while len(files) < cores and taken <= wanted:
-            files.append(os.open(f"{folder}/core-{len(files)}", os.O_RDONLY | os.O_CREAT))
-            with suppress(BlockingIOError):
-                fcntl.flock(files[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
-                taken += 1
-        yield max(taken - 1, 0)
-    finally:
-        for file in files:
-            os.close(file)
+    """Take a core for the calling thread and up to `wanted` more; gives how many more.
+
+    A thread that finds no core runs all the same. For as long as it does, no core counts as idle.
+    """
+    with ExitStack() as held:
+        free = (core for core in range(cores) if _claim(held, f"{folder}/core-{core}", fcntl.LOCK_EX))
+        if next(free, None) is None:
+            _claim(held, f"{folder}/crowd", fcntl.LOCK_SH)
+        with ExitStack() as looking:
+            crowded = not _claim(looking, f"{folder}/crowd", fcntl.LOCK_EX)
+        yield 0 if crowded else len(list(itertools.islice(free, wanted)))
+
+
+def _claim(held: ExitStack, path: str, kind: int) -> bool:
+    """Lock a file until `held` closes, if that needs no wait."""
+    file = os.open(path, os.O_RDONLY | os.O_CREAT)
+    held.callback(os.close, file)
+    with suppress(BlockingIOError):
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+        return True
+    return False
