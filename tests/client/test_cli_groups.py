@@ -3,12 +3,15 @@
 import csv
 import io
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
 from scipy.optimize import curve_fit
+
+from tests.processes import BIN, printed
 
 TIME = np.linspace(0, 3, 12)
 MODEL = "a*exp(-k*time)"
@@ -44,6 +47,21 @@ def test_a_label_stays_text_in_a_spreadsheet(srgrad):
     written = {row["well"] for row in csv.DictReader(io.StringIO(Path("fits.csv").read_text()))}
     assert written == {*(f"'{label}" for label in risky), "plain, with a comma"}
     assert set(json.loads(srgrad(*arguments, "--json").stdout)["well"]) > set(risky)
+
+
+@pytest.mark.parametrize(
+    "arguments", [["t0*time", "--by", "well"], ["t0[well]*time", "--categories", "well"]]
+)
+def test_a_terminals_codes_in_a_label_are_not_printed(server, tmp_path, monkeypatch, arguments):
+    """Matplotlib warns of a character that its font lacks, and quotes it."""
+    monkeypatch.chdir(tmp_path)
+    write_plate(["\x1b]0;title\x07", "\x1b[2J", "\x9b2J"])
+    command = [BIN / "srgrad", "fit", "plate.csv", *arguments, "--plot", "--url", server.url]
+    on_a_terminal = sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"
+    shown = printed([*on_a_terminal, *command], input="")
+    assert "\\x1b[2J" in shown
+    assert not set(shown) & set("\x1b\x07\x9b")
+    assert imread("fit.png").std() > 0
 
 
 def test_a_parameter_for_each_label(srgrad):
