@@ -10,7 +10,8 @@ import numpy as np
 from srgrad_engine.arrays import Flags, Floats, Ints, Ragged
 from srgrad_engine.backends.base import Backend
 from srgrad_engine.compiler.tree import Tree
-from srgrad_engine.data.rows import RowSets
+from srgrad_engine.data.rows import RowSets, stable_order
+from srgrad_engine.deadline import Deadline
 from srgrad_engine.linalg.bordered import Sparsity
 from srgrad_engine.lru import Lru
 from srgrad_engine.population import Population, Repeated
@@ -42,7 +43,8 @@ def cells_of(backend: Backend, rows: range | Ints, categories: Sequence[int]) ->
     key = backend.key, rows if isinstance(rows, range) else blake2b(rows.data).digest(), *categories
     if cells := (_of_ranges if isinstance(rows, range) else _of_lists).get(key):
         return cells
-    cells = _cut(rows, {category: backend.label_codes(rows, category) for category in categories})
+    codes = {category: backend.label_codes(rows, category) for category in categories}
+    cells = _cut(rows, codes, backend.deadline)
     if isinstance(rows, range):
         words = 2 * len(cells.rows.numbers) + (6 + len(categories)) * len(cells.rows)
         _of_ranges.put(key, cells, 2000 + 8 * words)
@@ -52,12 +54,18 @@ def cells_of(backend: Backend, rows: range | Ints, categories: Sequence[int]) ->
     return cells
 
 
-def _cut(rows: range | Ints, codes: dict[int, Ints]) -> Cells:
+def _cut(rows: range | Ints, codes: dict[int, Ints], deadline: Deadline) -> Cells:
     """Sort rows by their labels' `codes`, and cut them into cells."""
-    order = np.lexsort(list(codes.values())[::-1])
+    *others, last = codes.values()
+    order = stable_order(last, deadline)
+    for column in reversed(others):
+        order = order[stable_order(column[order], deadline)]
     begins = np.zeros(len(order), np.bool_)
+    begins[:1] = True
     for column in codes.values():
-        begins |= np.diff(column[order], prepend=-1) != 0
+        in_order = column[order]
+        begins[1:] |= in_order[1:] != in_order[:-1]
+        deadline.check_overdue()
     firsts = np.flatnonzero(begins)
     counts = np.diff(firsts, append=len(order))
     of_cells = {category: column[order[firsts]] for category, column in codes.items()}

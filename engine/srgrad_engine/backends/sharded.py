@@ -62,7 +62,7 @@ class ShardedBackend:
 
     def _split(self, rows: RowSets) -> list[ShardRows]:
         if self._last_split is None or self._last_split[0] is not rows:
-            self._last_split = rows, list(split(rows, self.lengths))
+            self._last_split = rows, list(split(rows, self.lengths, self.deadline))
         return self._last_split[1]
 
     def extents(self, rows: RowSets, domains: Records, target: int | None = None) -> Records:
@@ -79,7 +79,7 @@ class ShardedBackend:
         return extents
 
     def label_codes(self, rows: range | Ints, category: int) -> Ints:
-        parts = list(split(RowSets.of([rows]), self.lengths))
+        parts = list(split(RowSets.of([rows]), self.lengths, self.deadline))
         codes = np.empty(len(rows), np.int64)
         works = [(part.shard, partial(_label_codes, part.rows[0], category)) for part in parts]
         for part, found in zip(parts, self.run(works, self.deadline), strict=True):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srgrad_engine.arrays import Ints, Records, offsets_of, runs
+from srgrad_engine.deadline import Deadline
 from srgrad_engine.native.jit import structure
 
 # `count` rows from row `first` on or, if they are `listed`, `count` row numbers from place `first` on.
@@ -95,6 +96,18 @@ def as_index(rows: range | Ints) -> slice | Ints:
     return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
 
 
+def stable_order(codes: Ints, deadline: Deadline) -> Ints:
+    """Sorting each code with its place in the low bits is many times as fast as a stable `argsort`."""
+    bits = len(codes).bit_length()
+    packed = codes << bits
+    packed |= np.arange(len(codes))
+    deadline.check_overdue()
+    packed.sort()
+    deadline.check_overdue()
+    packed &= (1 << bits) - 1
+    return packed
+
+
 def _spans(first: Ints, count: Ints | int, listed: object) -> Records:
     spans = np.empty(len(first), SPAN)
     spans["first"], spans["count"], spans["listed"] = first, count, listed
@@ -114,25 +127,28 @@ class ShardRows(NamedTuple):
     places: RowSets
 
 
-def split(sets: RowSets, lengths: Sequence[int]) -> Iterator[ShardRows]:
+def split(sets: RowSets, lengths: Sequence[int], deadline: Deadline) -> Iterator[ShardRows]:
     """Split sets of rows among shards of these lengths. A shard that has none of the rows is left out."""
     first, count, listed = sets.spans["first"], sets.counts, sets.spans["listed"]
-    lists = np.flatnonzero(listed)
-    owners = np.repeat(lists, count[lists])
-    numbers = sets.numbers[runs(first[lists], count[lists])]
-    places = runs(np.zeros_like(lists), count[lists])
+    # The listed rows of all the sets lie end to end in `numbers`, and those of a set begin at its edge.
+    numbers, edges = sets.numbers[runs(first, count * listed)], offsets_of(count * listed)
+    deadline.check_overdue()
     offsets = offsets_of(np.array(lengths))
-    shards = np.searchsorted(offsets, numbers, "right") - 1
-    by_shard = np.argsort(shards, kind="stable")
-    cuts = np.searchsorted(shards[by_shard], np.arange(len(lengths) + 1))
+    shards = np.searchsorted(offsets[1:], numbers, "right")
+    deadline.check_overdue()
+    by_shard = stable_order(shards, deadline)
+    cuts = offsets_of(np.bincount(shards, minlength=len(lengths)))
     for shard, length in enumerate(lengths):
+        deadline.check_overdue()
         offset, in_shard = int(offsets[shard]), by_shard[cuts[shard] : cuts[shard + 1]]
         start, stop = np.clip([first - offset, first + count - offset], 0, length)
-        held = np.bincount(owners[in_shard], minlength=len(sets))
-        counts, begins = np.where(listed, held, stop - start), offsets_of(held)[:-1]
+        bounds = np.searchsorted(in_shard, edges)
+        begins, held = bounds[:-1], np.diff(bounds)
+        counts = np.where(listed, held, stop - start)
         if counts.any():
             rows = RowSets(
                 _spans(np.where(listed, begins, start), counts, listed), numbers[in_shard] - offset
             )
             firsts = np.where(listed, begins, start + offset - first)
-            yield ShardRows(shard, offset, rows, RowSets(_spans(firsts, counts, listed), places[in_shard]))
+            places = in_shard - np.repeat(edges[:-1], held)
+            yield ShardRows(shard, offset, rows, RowSets(_spans(firsts, counts, listed), places))
