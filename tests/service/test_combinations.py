@@ -16,6 +16,7 @@ from tests.service.test_arrow import ARROW
 
 HEALTH_SECONDS, LATE_SECONDS, MEBIBYTES = 0.3, 1.0, 2048
 LINE = {"expression": "t0*x", "theta": [1]}
+MEANS = "s = 0\nfor i in range(15000):\n  s = s + np.mean(x + i)\ns*x"
 SYSTEM = "du/dx = -t0*u + 1; u(0) = t1; y = u"
 
 
@@ -31,10 +32,14 @@ KNOWN = {
     ),
     "empty lists": lambda: timing_out("small", "predict", 5, **LINE, X=[[]] * 7_500_000),
     "listed rows": lambda: timing_out("long", "evaluate", 3, **LINE, rows={"indices": [1] * 10_000_000}),
-    "means in a loop": lambda: timing_out(
-        "long", "evaluate", expression="s = 0\nfor i in range(15000):\n  s = s + np.mean(x + i)\ns*x"
-    ),
+    "means in a loop": lambda: timing_out("long", "evaluate", expression=MEANS),
     "groups of labels": lambda: timing_out("labelled", "fit/groups", by="g", expression="t0[h]*cos(t1*x)"),
+    "groups of many rows": lambda: timing_out(
+        "joined", "fit/groups", by="g", expression="t0*x", validation_rows={"stop": 24_000_000}
+    ),
+    "a sample split among shards": lambda: timing_out(
+        "joined", "fit", expression="t0*exp(-t1*x)", validation_rows={"sample": 9_000_000}, report=True
+    ),
     "groups of systems": lambda: timing_out(
         "labelled", "fit/groups", by="g", expression=SYSTEM, formula=True
     ),
@@ -94,6 +99,13 @@ def test_a_fit_stands_without_the_report_that_its_time_did_not_allow(watched):
     fit = data.fit("t0*exp(-t1*x)", [1, 1], report=True, resamples=1_000_000, timeout=2, **endless)
     assert (fit.stop, fit.report) == ("deadline", None)
     assert fit.theta == pytest.approx(data.fit("t0*exp(-t1*x)", [1, 1]).theta)
+
+
+def test_an_item_that_takes_minutes_to_read_does_not_hold_up_its_job(watched):
+    server, ids = watched
+    data = Client(server.url, timeout=30).dataset(ids["joined"])
+    slow, quick = data.submit([MEANS, "t0*x"], [[], [1]], kind="evaluate", timeout=2).wait()
+    assert (slow.error.code, quick.status) == ("deadline", "ok")
 
 
 def test_a_long_sample_has_distinct_rows_from_everywhere(local):

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from srgrad_engine.compiler.tree import Tree
@@ -35,8 +35,8 @@ _SECONDS_A_CHUNK = 0.25
 _MOST_CHUNKS, _MOST_ITEMS = 20_000, 1000
 # A GPU is given so many of a core's chunks as one, to fill it.
 _GPU_CHUNKS = 10
-# The cost of an item is estimated from about so many, spread over the job.
-_SAMPLED_ITEMS = 50
+# The cost of an item is estimated from about so many, spread over the job, if they can be read in this time.
+_SAMPLED_ITEMS, _SECONDS_TO_SAMPLE = 50, 2
 _SECONDS_TO_STORE_AN_ITEM = 1e-5
 # Twice what a number takes in JSON, since the sampled items may be smaller than the rest.
 _BYTES_A_NUMBER = 50
@@ -58,21 +58,17 @@ def submit_job(jobs: JobStore, context: Context, request: JobRequest, _: ItemCol
         context, request.kind, options | _names_of_the_loss(request) | _a_target(context, request), []
     )
     sample = request.items[:: total // _SAMPLED_ITEMS + 1]
-    numbers = context.numbers
+    sampling = replace(context, deadline=context.deadline.within(_SECONDS_TO_SAMPLE), numbers=0)
     try:
-        seconds = max(_batch(context, request.kind, options, sample).seconds - empty.seconds, A_WAIT)
-    except TooLarge:
-        # Items that are too large together may each be answered alone.
+        seconds = max(_batch(sampling, request.kind, options, sample).seconds - empty.seconds, A_WAIT)
+    except (TooLarge, DeadlineExceeded):
+        # Items that are too large together, or too slow to read, may each be answered alone.
         seconds = math.inf
     gpu = request.device == "gpu"
     size = min(int(_SECONDS_A_CHUNK * len(sample) / seconds), _MOST_ITEMS) * (_GPU_CHUNKS if gpu else 1)
     if request.keep:
         # Items race within their chunk, which is therefore as large as a batch and its reply may be.
-        room = (
-            context.settings.max_reply_bytes
-            * len(sample)
-            // (_BYTES_A_NUMBER * (context.numbers - numbers + 1))
-        )
+        room = context.settings.max_reply_bytes * len(sample) // (_BYTES_A_NUMBER * (sampling.numbers + 1))
         size = min(context.settings.max_batch_items, room)
     size = max(size, total // _MOST_CHUNKS + 1)
 
