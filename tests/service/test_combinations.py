@@ -17,6 +17,7 @@ from tests.service.test_arrow import ARROW
 HEALTH_SECONDS, LATE_SECONDS, MEBIBYTES = 0.3, 1.0, 2048
 LINE = {"expression": "t0*x", "theta": [1]}
 MEANS = "s = 0\nfor i in range(15000):\n  s = s + np.mean(x + i)\ns*x"
+WAVES = "s = t0\nfor i in range(300):\n  s = s + t1*np.sin(x*i + 1.5)\ns"
 SYSTEM = "du/dx = -t0*u + 1; u(0) = t1; y = u"
 
 
@@ -39,6 +40,12 @@ KNOWN = {
     ),
     "a sample split among shards": lambda: timing_out(
         "joined", "fit", expression="t0*exp(-t1*x)", validation_rows={"sample": 9_000_000}, report=True
+    ),
+    "pruning a long model's groups": lambda: timing_out(
+        "long", "fit/groups", 1, by="g", expression=WAVES, theta=[1, 1], rows={"stop": 20_000}, prune=True
+    ),
+    "reports of a long model's groups": lambda: timing_out(
+        "labelled", "fit/groups", 1.5, by="g", expression=WAVES, theta=[1, 1], report=True
     ),
     "groups of systems": lambda: timing_out(
         "labelled", "fit/groups", by="g", expression=SYSTEM, formula=True

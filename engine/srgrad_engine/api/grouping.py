@@ -29,7 +29,7 @@ from srgrad_engine.waves import NO_SET, Wave
 from srgrad_engine.weights import weigh
 
 _ROWS_AT_ONCE = 1 << 22
-# What the matrices of one wave of groups may hold, in floats.
+# What the matrices of one wave of groups may hold, in floats, and so may the copies of their tree.
 _WORDS = 1 << 22
 
 
@@ -147,7 +147,9 @@ def _fit_groups(
     enough = weights.observations[:count] >= max(len(np.unique(one.population.as_written()[1][needing])), 1)
     enough[list(refusals)] = False
     waves = []
-    for places in in_parts(np.flatnonzero(enough), _WORDS // (len(guessed) + 1) ** 2):
+    for places in in_parts(
+        np.flatnonzero(enough), _WORDS // max((len(guessed) + 1) ** 2, 2 * batch.trees[0].nodes)
+    ):
         if one.out_of_time:
             refusals |= dict.fromkeys(places.tolist(), DeadlineExceeded(TOO_LATE))
             continue

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srgrad_engine.arrays import Ints, Records, offsets_of, runs
+from srgrad_engine.arrays import Ints, Records, offsets_of
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.native.jit import structure
 
@@ -131,7 +131,8 @@ def split(sets: RowSets, lengths: Sequence[int], deadline: Deadline) -> Iterator
     """Split sets of rows among shards of these lengths. A shard that has none of the rows is left out."""
     first, count, listed = sets.spans["first"], sets.counts, sets.spans["listed"]
     # The listed rows of all the sets lie end to end in `numbers`, and those of a set begin at its edge.
-    numbers, edges = sets.numbers[runs(first, count * listed)], offsets_of(count * listed)
+    numbers = np.concatenate([_NO_NUMBERS, *(sets[index] for index in np.flatnonzero(listed).tolist())])
+    edges = offsets_of(count * listed)
     deadline.check_overdue()
     offsets = offsets_of(np.array(lengths))
     shards = np.searchsorted(offsets[1:], numbers, "right")

@@ -23,6 +23,8 @@ from srgrad_engine.uncertainty.covariance import covariances, uses_sandwich
 
 # The steps of least squares that a move is tried with, and those that a model gets once it is taken.
 _TRIAL_STEPS, _FINAL_STEPS = 10, 40
+# With this, the trees of a wave are simplified within a quarter of a second.
+_WORDS_A_NODE = 64
 # About how many refits a node of a tree causes, for the estimate of cost.
 REFITS_A_NODE = 2
 
@@ -48,11 +50,12 @@ def _refitted(models: Problem, steps: int) -> Problem:
 
 
 def _in_waves(models: Problem, moves: Sequence[Move]) -> Iterator[Sequence[Move]]:
-    words = (fit_words(models.thetas.lengths) + 32 * models.population.nodes).tolist()
+    words = (fit_words(models.thetas.lengths) + _WORDS_A_NODE * models.population.nodes).tolist()
     first = held = 0
     for at, move in enumerate(moves, 1):
         held += words[move.item]
         if held > WAVE_WORDS or at == len(moves):
+            models.backend.deadline.check()
             yield moves[first:at]
             first, held = at, 0
 
@@ -104,8 +107,11 @@ def _errors(models: Problem, evidence: Evidence, items: Ints) -> Floats:
 
 def _simplified(fits: Problem, items: Ints) -> Problem:
     """The fits, with these items simplified and polished."""
-    simple = after(fits, [Move(item, []) for item in items.tolist()])
-    models = _polished(_with(fits, items, simple.population.trees, simple.thetas), items)
+    models = fits
+    for some in _in_waves(fits, [Move(item, []) for item in items.tolist()]):
+        simple = after(fits, some)
+        models = _with(models, np.array([move.item for move in some]), simple.population.trees, simple.thetas)
+    models = _polished(models, items)
     # A fit that rests on its own rounding errors is lost when they change.
     worse = items[Evidence.of(fits).shortfalls(models)[items] > 1]
     return _with(models, worse, [fits.population.trees[item] for item in worse], fits.thetas.take(worse))
