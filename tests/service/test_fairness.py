@@ -1,12 +1,16 @@
 """One party's requests, however many and long, do not keep another's waiting."""
 
+import asyncio
 import json
 import socket
+import threading
 from contextlib import ExitStack
 
 import pytest
 
 from srgrad_service.hardware.cores import borrow_cores
+from srgrad_service.http.queues import Queue
+from srgrad_service.metrics import Metrics
 from tests.processes import Server, eventually, refusal
 from tests.service.test_faults import ENDLESS
 
@@ -59,3 +63,17 @@ def test_no_core_is_lent_while_a_request_runs_without_one(tmp_path):
             assert lent == 0
     with borrow_cores(tmp_path, 4, 1) as lent, borrow_cores(tmp_path, 4, 5) as left:
         assert (lent, left) == (1, 1)
+
+
+def test_a_queue_moves_while_the_event_loop_is_busy():
+    queue, lined_up, done = Queue("light", 2, 2, 1, 100, Metrics()), threading.Event(), []
+
+    async def stand_still():
+        waiting = [asyncio.create_task(queue.run(lambda: done.append(lined_up.wait()))) for _ in range(50)]
+        await asyncio.sleep(0)
+        lined_up.set()
+        eventually(lambda: len(done) == 50)
+        await asyncio.gather(*waiting)
+
+    asyncio.run(stand_still())
+    queue.close()

@@ -7,7 +7,7 @@ Dask has its own too.
 import asyncio
 import math
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from time import monotonic
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ from starlette.types import Receive
 
 from srgrad_engine.deadline import Deadline
 from srgrad_engine.errors import DeadlineExceeded
-from srgrad_service.http.callers import CALLER, Caller
+from srgrad_service.http.callers import CALLER
 from srgrad_service.http.memory import Room
 from srgrad_service.http.turns import Turns
 from srgrad_service.metrics import Metrics
@@ -52,22 +52,41 @@ class Queue:
         patience: float | None = None,
         memory: AbstractAsyncContextManager[None] = _NO_MEMORY,
     ) -> Result:
-        """It may wait `patience` seconds for its turn, and then takes its `memory`."""
-        caller = CALLER.get()
-        if not self._turns.take(caller):
-            await self._wait(caller, patience)
-        try:
-            async with memory:
-                with self._running.track_inprogress():
-                    return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-        finally:
-            self._turns.give_back(caller)
+        """It may wait `patience` seconds for its turn, and then takes its `memory`.
 
-    async def _wait(self, caller: Caller, patience: float | None) -> None:
+        A thread that finishes starts the next work itself, since a busy event loop is slow to come round.
+        """
+        caller, admitted, started = CALLER.get(), Future[None](), Future[Future[Result]]()
+
+        def in_turn() -> Result:
+            admitted.result()
+            with self._running.track_inprogress():
+                return work()
+
+        def start() -> None:
+            outcome = self._threads.submit(in_turn)
+            outcome.add_done_callback(lambda _: self._turns.give_back(caller))
+            started.set_result(outcome)
+
+        if memory is _NO_MEMORY:
+            admitted.set_result(None)
+        self._turns.ask(caller, start)
+        try:
+            if not started.done():
+                await self._wait(started, patience)
+            async with memory:
+                if not admitted.done():
+                    admitted.set_result(None)
+                return await asyncio.wrap_future(started.result())
+        finally:
+            self._turns.withdraw(caller, start)
+            admitted.cancel()
+
+    async def _wait(self, started: Future[Any], patience: float | None) -> None:
         try:
             with self._queued.track_inprogress():
                 async with asyncio.timeout(patience):
-                    await self._turns.wait(caller)
+                    await asyncio.shield(asyncio.wrap_future(started))
         except TimeoutError:
             raise DeadlineExceeded("the timeout passed while the request waited for its turn") from None
 
