@@ -219,6 +219,27 @@ def test_new_rows_go_in_and_bands_come_out(wells):
         assert words in wells.refusal("predict", stream(wrong, {"expression": "x"}))[1]
 
 
+def test_every_extra_of_groups_is_as_in_json(server):
+    """The middle group has too few rows, and so none of them."""
+    columns = {"g": [1] * 5 + [2] + [3] * 5, "x0": list(range(11)), "y": [2, 1, 4, 3, 6, 5, 9, 7, 9, 8, 12]}
+    data = server.register({"columns": columns, "categories": ["g"]})
+    body = {
+        "expression": "t0*x0 + t1",
+        "by": "g",
+        "derived": {"twice": "2*t0"},
+        "validation_rows": {"stop": 1},
+    }
+    body |= dict.fromkeys(["gradient", "explain", "formula", "report", "prune"], True)
+    reply = server.post(f"/v1/datasets/{data.id}/fit/groups", body, headers={"Accept": ARROW})
+    found, expected = pa.ipc.open_stream(reply.content).read_all(), data.ask("fit/groups", **body)
+    for name in ("gradient", "cause", "validation_loss", "formula", "pruned"):
+        assert found[name].to_pylist() == expected[name]
+    assert [report and report["covariance"] for report in found["report"].to_pylist()] == [
+        report and report["covariance"] for report in expected["report"]
+    ]
+    assert [each is None for each in found["derived"].to_pylist()] == [False, True, False]
+
+
 def test_groups_derivatives_and_jobs_come_out(wells):
     fields = {"expression": "t0*exp(-t1*x)", "by": "well", "standard_errors": True, "formula": True}
     starts = [[1, 1], [2, None], [3, 1]]

@@ -20,7 +20,7 @@ from srgrad_service.wire.errors import CategoryNotFound, describe
 from srgrad_service.wire.items import ItemColumns
 from srgrad_service.wire.replies import CategoryReply
 from srgrad_service.wire.requests import GroupsRequest, LabelRange
-from srgrad_service.wire.results import Coded, Columns, Sparse, objects_of
+from srgrad_service.wire.results import Coded, Columns, Scattered, Sparse, objects_of
 
 _STATUSES = np.array(["non_finite", "ok", "too_small", "error"], object)
 _TOO_SMALL, _ERROR = 2, 3
@@ -86,6 +86,15 @@ def fit_groups(context: Context, request: GroupsRequest, items: ItemColumns) -> 
     return prepared._replace(seconds=max(prepared.seconds, A_WAIT))
 
 
+def _for_json(context: Context, extra: Scattered) -> list[Any]:
+    entries = [None] * len(extra)
+    for places, column in extra.parts:
+        context.deadline.check_overdue()
+        for one in objects_of({"place": list(places), "value": column}):
+            entries[one["place"]] = one.get("value")
+    return entries
+
+
 def _columns(
     context: Context, request: GroupsRequest, found: api.GroupFits, layout: Layout, labels: list[Any]
 ) -> dict[str, Any]:
@@ -96,9 +105,7 @@ def _columns(
     statuses = np.full(count, _TOO_SMALL)
     stops = np.full(count, -1)
     iterations = np.zeros(count, np.int64)
-    extras: dict[str, list[Any]] = {
-        column: [None] * count for option, column in _EXTRAS.items() if getattr(request, option)
-    }
+    extras = {name: Scattered([], count) for option, name in _EXTRAS.items() if getattr(request, option)}
     warnings: list[dict[str, Any]] = []
     for fits, uncertainty in found.waves:
         context.deadline.check_overdue()
@@ -119,9 +126,8 @@ def _columns(
                 warnings.append({"group": labels[places[item]], **warning})
         for item, listed in cast(Sparse, columns["warnings"]).values.items():
             warnings += ({"group": labels[places[item]], **warning} for warning in listed)
-        for place, reply in zip(fits.places, objects_of(columns) if extras else (), strict=False):
-            for column, entries in extras.items():
-                entries[place] = reply.get(column)
+        for name in extras.keys() & columns.keys():
+            extras[name].parts.append((fits.places, columns[name]))
     statuses[list(found.refusals)] = _ERROR
     reply = {
         "groups": labels,
@@ -146,6 +152,6 @@ def _columns(
     ]
     return (
         reply
-        | extras
+        | {name: extra if context.in_arrow else _for_json(context, extra) for name, extra in extras.items()}
         | {name: listed for name, listed in (("warnings", warnings), ("errors", refused)) if listed}
     )

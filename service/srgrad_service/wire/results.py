@@ -1,6 +1,7 @@
 """The results of a batch as columns, and as the objects that JSON has for them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -46,6 +47,17 @@ class Sparse(NamedTuple):
 # A mapping of columns is a column of objects.
 Column: TypeAlias = "NDArray[Any] | Ragged | Coded | Matrices | ByTarget | Sparse | list[Any] | Columns"
 Columns: TypeAlias = dict[str, Column]
+
+
+@dataclass(slots=True)
+class Scattered:
+    """A column of so many items, of which only some have a value. Each part has places and their column."""
+
+    parts: list[tuple[Sequence[int], Column]]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
 
 
 class Results(NamedTuple):

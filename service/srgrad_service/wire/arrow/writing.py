@@ -12,7 +12,7 @@ import pyarrow as pa
 from srgrad_engine.arrays import Ints, Ragged, offsets_of
 from srgrad_service.wire.arrow import FIELDS
 from srgrad_service.wire.decoding import encode
-from srgrad_service.wire.results import ByTarget, Coded, Column, Matrices, Results, Sparse
+from srgrad_service.wire.results import ByTarget, Coded, Column, Matrices, Results, Scattered, Sparse
 
 _SCALARS = {float: pa.float64(), int: pa.int64(), str: pa.string()}
 # No other thread runs while Python's values are converted, so that is done for so many at a time.
@@ -51,7 +51,7 @@ def _lists(offsets: Ints, values: Any) -> Any:
     return pa.ListArray.from_arrays(pa.array(offsets.astype(np.int32)), values)
 
 
-def _array(column: "Column | None", kind: Any, count: int) -> Any:
+def _array(column: "Column | Scattered | None", kind: Any, count: int) -> Any:
     """One column of so many items as an Arrow array. A column that is absent is all null."""
     match column:
         case np.ndarray() if column.ndim > 1:
@@ -78,6 +78,11 @@ def _array(column: "Column | None", kind: Any, count: int) -> Any:
             return _array(list(distinct.values()), kind, len(distinct)).take(
                 pa.array(places, mask=places < 0)
             )
+        case Scattered(waves) if waves:
+            arrays = [_array(part, kind, len(items)) for items, part in waves]
+            items, places = np.concatenate([items for items, _ in waves]), np.full(count, -1, np.int32)
+            places[items] = np.arange(len(items))
+            return pa.concat_arrays(arrays).take(pa.array(places, mask=places < 0))
         case dict():
             return pa.StructArray.from_arrays(
                 [_array(column.get(of.name), of.type, count) for of in kind], fields=kind.fields
