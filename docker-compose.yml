@@ -122,7 +122,8 @@ services:
     <<: [*kept, *srgrad]
     profiles: [cluster]
     image: ${SRGRAD_IMAGE:-srgrad}-scheduler
-    command: [dask, scheduler, --host, scheduler, --port, "8786", --no-dashboard]
+    command:
+      [dask, scheduler, --host, scheduler, --port, "8786", --no-dashboard, --preload, srgrad_service.cluster.scheduler]
     healthcheck: { disable: true }
     networks: [cluster]
 

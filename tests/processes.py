@@ -169,12 +169,12 @@ class Cluster(ExitStack):
         port = free_port()
         private = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         self.address = f"tcp://127.0.0.1:{port}"
+        scheduler = [BIN / "dask", "scheduler", *private, "--port", port]
+        scheduler += ["--preload", "srgrad_service.cluster.scheduler"]
         worker = [BIN / "dask", "worker", self.address, *private, "--no-nanny", "--nthreads", 1]
         worker += ["--memory-limit", memory_limit]
         with ExitStack() as started:
-            self.scheduler = started.enter_context(
-                Program([BIN / "dask", "scheduler", *private, "--port", port], folder, port=port)
-            )
+            self.scheduler = started.enter_context(Program(scheduler, folder, port=port))
             self.workers = [
                 started.enter_context(Program(worker, Path(folder) / f"worker-{number}", environment))
                 for number in range(workers)

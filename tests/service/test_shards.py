@@ -1,6 +1,8 @@
 """Shards, streamed here or on Dask, agree with the unsplit data."""
 
+import gc
 import gzip
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
@@ -160,6 +162,20 @@ def test_each_worker_maps_only_its_shards_and_keeps_them(tmp_path):
         assert sorted(map(sorted, mapped)) == sorted(
             [[], sorted(data.shards[::2]), sorted(data.shards[1::2])]
         )
+
+
+def test_the_scheduler_keeps_nothing_of_finished_requests(cluster):
+    def objects_after(requests):
+        for _ in range(requests):
+            data.evaluate(MODEL, THETA)
+            time.sleep(0.01)
+        return observer.run_on_scheduler(lambda: (gc.collect(), len(gc.get_objects()))[1])
+
+    data = split(cluster.client)
+    with distributed.Client(cluster.address, set_as_default=False) as observer:
+        # The first requests fill the scheduler's logs, which have a fixed length.
+        before = objects_after(600)
+        assert objects_after(100) - before < 300
 
 
 def executed(cluster):
