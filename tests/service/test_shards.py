@@ -10,6 +10,8 @@ import distributed
 import numpy as np
 import pandas as pd
 import pytest
+from dask.task_spec import Task
+from distributed.spans import Span
 
 from benchmarks.workload import dataset, finite_trees
 from srgrad import Client, InvalidDataset, InvalidRequest, Unavailable
@@ -165,17 +167,17 @@ def test_each_worker_maps_only_its_shards_and_keeps_them(tmp_path):
 
 
 def test_the_scheduler_keeps_nothing_of_finished_requests(cluster):
-    def objects_after(requests):
-        for _ in range(requests):
-            data.evaluate(MODEL, THETA)
-            time.sleep(0.01)
-        return observer.run_on_scheduler(lambda: (gc.collect(), len(gc.get_objects()))[1])
+    def records():
+        gc.collect()
+        return sum(type(each) in (Task, Span) for each in gc.get_objects())
 
     data = split(cluster.client)
     with distributed.Client(cluster.address, set_as_default=False) as observer:
-        # The first requests fill the scheduler's logs, which have a fixed length.
-        before = objects_after(600)
-        assert objects_after(100) - before < 300
+        for _ in range(30):
+            data.evaluate(MODEL, THETA)
+            # Dask starts a new span after each pause.
+            time.sleep(0.02)
+        assert observer.run_on_scheduler(records) < 10
 
 
 def executed(cluster):

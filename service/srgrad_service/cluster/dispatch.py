@@ -18,6 +18,7 @@ from srgrad_engine.backends.base import Backend
 from srgrad_engine.backends.sharded import Answer
 from srgrad_engine.deadline import Deadline
 from srgrad_service.cluster import entry, worker
+from srgrad_service.cluster.scheduler import keep_no_sent_messages
 from srgrad_service.jobs.chunks import Chunk
 from srgrad_service.settings import Settings
 from srgrad_service.stores.records import DatasetRecord
@@ -51,6 +52,7 @@ class Cluster:
     """A connection to a Dask scheduler, which runs chunks of jobs and work on shards."""
 
     def __init__(self, settings: Settings) -> None:
+        keep_no_sent_messages()
         self._address = settings.dask_scheduler
         secrets = {"api_key": None, "redis_url": None, "data_dir": settings.data_dir.absolute()}
         self._settings = settings.model_copy(update=secrets)
