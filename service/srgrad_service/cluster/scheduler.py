@@ -9,17 +9,22 @@ import dask.config
 
 
 def keep_no_sent_messages() -> None:
-    """For debugging, each of Dask's connections keeps its last 1,000 messages, of up to 1 MB each."""
+    """Stop the Dask connections that this process opens from keeping what they send.
+
+    By default each keeps its last 1,000 messages for debugging, of up to 1 MB each.
+    """
     dask.config.set({"distributed.admin.low-level-log-length": 0})
 
 
 class _NoSpans:
-    """Replaces the extension that records each busy period as a "span", and never forgets one.
+    """Takes the place of Dask's "spans" extension, and records nothing.
 
-    It cannot simply be removed, because the workers report to it.
+    That extension keeps a record of each busy period for ever. It cannot simply be removed, because the
+    workers report to it.
     """
 
     def __bool__(self) -> bool:
+        """Make the scheduler skip the extension when tasks arrive."""
         return False
 
     def heartbeat(self, worker: object, timings: object) -> None:
@@ -27,5 +32,6 @@ class _NoSpans:
 
 
 def dask_setup(scheduler: Any) -> None:
+    """Turn off the records of past work. Dask calls this when it preloads the module."""
     keep_no_sent_messages()
     scheduler.extensions["spans"] = _NoSpans()
